@@ -1,0 +1,242 @@
+"""Response distributions. Responses and linear predictors are (K, n); only a multinomial has K > 1.
+
+The four canonical families have closed forms for what each IRLS step needs. Everything else
+comes from statsmodels, which is imported on first use.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from shapegam.curve import Array
+from shapegam.errors import InputError, check_choice
+
+_STATSMODELS_NAMES = {
+    "gaussian": "Gaussian",
+    "binomial": "Binomial",
+    "poisson": "Poisson",
+    "gamma": "Gamma",
+    "tweedie": "Tweedie",
+    "negative_binomial": "NegativeBinomial",
+    "inverse_gaussian": "InverseGaussian",
+}
+
+
+def _statsmodels() -> Any:
+    from statsmodels.genmod import families
+
+    return families
+
+
+class Family:
+    """Any statsmodels family with its link.
+
+    `estimated` says that the tweedie power or negative binomial alpha comes from the data.
+    """
+
+    canonical = False
+    quadratic = False
+
+    def __init__(self, name: str, glm: Any = None, estimated: bool = False) -> None:
+        self.name, self.estimated = name, estimated
+        if glm is not None:
+            self.glm = glm
+
+    @cached_property
+    def glm(self) -> Any:
+        """The statsmodels family."""
+        return getattr(_statsmodels(), _STATSMODELS_NAMES[self.name])()
+
+    @property
+    def link_name(self) -> str:
+        """The link, as R names it."""
+        return type(self.glm.link).__name__.lower()
+
+    @property
+    def has_dispersion(self) -> bool:
+        """Whether the variance has a free scale."""
+        return self.name not in ("binomial", "poisson", "multinomial", "negative_binomial")
+
+    @property
+    def parameter(self) -> float | None:
+        """The tweedie power, or the negative binomial alpha."""
+        attribute = {"tweedie": "var_power", "negative_binomial": "alpha"}.get(self.name)
+        return None if attribute is None else float(getattr(self.glm, attribute))
+
+    def mean(self, eta: Array) -> Array:
+        """The inverse link."""
+        return self.glm.link.inverse(eta)
+
+    def link(self, mean: Array) -> Array:
+        """The link."""
+        return self.glm.link(mean)
+
+    def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
+        """Fisher weights (K, K, n), and the score (K, n): minus half the deviance's gradient."""
+        mean, rate = self.mean(eta), self.glm.link.inverse_deriv(eta)
+        factor = weights * rate / self.glm.variance(mean)
+        return (factor * rate)[None], factor * (y - mean)
+
+    def unit_deviance(self, y: Array, eta: Array) -> Array:
+        """Each row's deviance at weight one; infinite where the mean leaves the family."""
+        mean = self.mean(eta[0])
+        low, high = self._range
+        return np.where((mean >= low) & (mean <= high), self.glm._resid_dev(y[0], mean), np.inf)
+
+    def deviance(self, y: Array, eta: Array, weights: Array) -> float:
+        """The weighted deviance."""
+        with np.errstate(all="ignore"):  # a trial step may overflow; IRLS then shortens it
+            total = float(weights @ self.unit_deviance(y, eta))
+        return np.inf if np.isnan(total) else total
+
+    def pearson(self, y: Array, eta: Array, weights: Array) -> Array:
+        """Pearson residuals (K, n)."""
+        weight, score = self.working(y, eta, weights)
+        return score / np.sqrt(np.maximum(np.einsum("kkn->kn", weight), 1e-300))
+
+    def loglik(self, y: Array, eta: Array, weights: Array, dispersion: float) -> float:
+        """The log likelihood as R's `logLik` gives it."""
+        y, mean = y[0], self.mean(eta[0])
+        if self.name == "tweedie":
+            return float(self.glm.loglike(y, mean, var_weights=weights, scale=dispersion))
+        deviance = max(self.deviance(y[None], eta, weights), 1e-300)
+        if self.name == "gaussian":
+            spread = np.log(2 * np.pi * deviance / len(y))
+            return float(np.log(weights).sum() - len(y) * (spread + 1)) / 2
+        if self.name == "binomial":
+            hits, misses = weights * y, weights * (1 - y)
+            ways = -special.betaln(hits + 1, misses + 1) - np.log1p(weights)
+            saturated = special.xlogy(hits, y) + special.xlogy(misses, 1 - y)
+            return float(np.sum(ways + saturated)) - deviance / 2
+        scale = deviance / weights.sum() if self.has_dispersion else 1.0
+        return float(weights @ self.glm.loglike_obs(y, mean, scale=scale))
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        return {"gaussian": (-np.inf, np.inf), "binomial": (0.0, 1.0)}.get(self.name, (0.0, np.inf))
+
+    def outside(self, y: Array) -> tuple[Array, str]:
+        """Which responses the family cannot take, and what it needs in words."""
+        if self.name in ("gamma", "inverse_gaussian") or (
+            self.name == "tweedie" and self.glm.var_power >= 2
+        ):
+            return y <= 0, "values above 0"
+        low, high = self._range
+        needs = "0/1, two labels, or proportions with weights" if high == 1 else "values from 0 up"
+        return (y < low) | (y > high), needs
+
+
+class _Canonical(Family):
+    canonical = True
+
+    @property
+    def link_name(self) -> str:
+        return {"gaussian": "identity", "poisson": "log"}.get(self.name, "logit")
+
+
+class _Gaussian(_Canonical):
+    quadratic = True
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def link(self, mean: Array) -> Array:
+        return mean
+
+    def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
+        return weights[None, None], weights * (y - eta)
+
+    def unit_deviance(self, y: Array, eta: Array) -> Array:
+        return (y[0] - eta[0]) ** 2
+
+
+class _Poisson(_Canonical):
+    def mean(self, eta: Array) -> Array:
+        return np.exp(np.minimum(eta, 700.0))
+
+    def link(self, mean: Array) -> Array:
+        return np.log(mean)
+
+    def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
+        mean = self.mean(eta)
+        return (weights * mean)[None], weights * (y - mean)
+
+    def unit_deviance(self, y: Array, eta: Array) -> Array:
+        return 2 * (y * (np.log(np.maximum(y, 1e-300)) - eta - 1) + self.mean(eta))[0]
+
+
+class _Logit(_Canonical):
+    """Log odds of K classes against a baseline. The binomial is the case K = 1."""
+
+    def _odds(self, eta: Array) -> tuple[Array, Array, Array]:
+        """Odds and their total with the baseline's, divided by exp(top) against overflow."""
+        top = np.maximum(eta.max(axis=0), 0.0)
+        odds = np.exp(eta - top)
+        return odds, odds.sum(axis=0) + np.exp(-top), top
+
+    def mean(self, eta: Array) -> Array:
+        if self.name == "binomial":
+            return special.expit(eta)
+        odds, total, _ = self._odds(eta)
+        return odds / total
+
+    def link(self, mean: Array) -> Array:
+        return np.log(mean / (1 - mean.sum(axis=0)))
+
+    def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
+        odds, total, _ = self._odds(eta)
+        mean = odds / total
+        weight = (weights * mean)[:, None] * (np.eye(len(mean))[:, :, None] - mean)
+        return weight, weights * (y - mean)
+
+    def unit_deviance(self, y: Array, eta: Array) -> Array:
+        _, total, top = self._odds(eta)
+        loss = np.log(total) + (top - (y * eta).sum(axis=0))
+        if (y * y != y).any():
+            rest = np.maximum(1 - y.sum(axis=0), 0.0)
+            loss -= special.entr(y).sum(axis=0) + special.entr(rest)
+        return 2 * loss
+
+    def loglik(self, y: Array, eta: Array, weights: Array, dispersion: float) -> float:
+        if self.name == "multinomial":
+            return -self.deviance(y, eta, weights) / 2
+        return super().loglik(y, eta, weights, dispersion)
+
+
+_CANONICAL = {"gaussian": _Gaussian, "binomial": _Logit, "poisson": _Poisson, "multinomial": _Logit}
+
+
+def statsmodels_family(
+    name: str, link: Any = None, parameter: float | None = None, estimated: bool = False
+) -> Family:
+    """The named family with a statsmodels link, by default the log."""
+    families = _statsmodels()
+    keyword = {"tweedie": "var_power", "negative_binomial": "alpha"}.get(name)
+    options = {keyword: parameter} if keyword else {}
+    link = link or families.links.Log()
+    glm = getattr(families, _STATSMODELS_NAMES[name])(link=link, check_link=False, **options)
+    return Family(name, glm, estimated)
+
+
+def resolve_family(family: Any) -> Family:
+    """The Family for a name or for a statsmodels family."""
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, str):
+        check_choice("family", family, [*_CANONICAL, "gamma", "tweedie", "negative_binomial"])
+        if family in _CANONICAL:
+            return _CANONICAL[family](family)
+        first_guess = {"tweedie": 1.5, "negative_binomial": 0.1}.get(family)
+        return statsmodels_family(family, parameter=first_guess, estimated=family != "gamma")
+    for name, class_name in _STATSMODELS_NAMES.items():
+        if isinstance(family, getattr(_statsmodels(), class_name)):
+            general = Family(name, family)
+            if name in _CANONICAL and general.link_name == resolve_family(name).link_name:
+                return resolve_family(name)
+            return general
+    raise InputError(
+        f"family={family!r} is neither a name such as 'binomial' nor a statsmodels family "
+        "such as sm.families.Binomial()."
+    )

@@ -1,0 +1,180 @@
+"""A model as arrays: what the formula layer hands down, and all that the layers below see."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from shapegam.curve import Array
+from shapegam.families import Family
+
+TIE_TOLERANCE = 1e-9  # of the interquartile range
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The argument of a curve, and the number that multiplies the curve in each row.
+
+    `x` is (n,), or (n, d) for a joint term. Rows whose multiplier is 0 play no part.
+    """
+
+    x: Array
+    by: Array | None = None
+    centred: bool = True
+
+    @property
+    def present(self) -> Array:
+        """x in the rows that play a part."""
+        return self.x if self.by is None else self.x[self.by != 0]
+
+    def distinct(self) -> Array:
+        """The sorted distinct values; each group of near ties is its smallest member."""
+        ordered = np.sort(self.present)
+        if not len(ordered):
+            return np.zeros(1)
+        quarter = (len(ordered) - 1) // 4
+        spread = ordered[-1 - quarter] - ordered[quarter] or ordered[-1] - ordered[0]
+        return ordered[np.append(True, np.diff(ordered) > TIE_TOLERANCE * spread)]
+
+    @cached_property
+    def values(self) -> Array:
+        """`distinct()`, kept for the exact fit, which needs it again and again."""
+        return self.distinct()
+
+    @cached_property
+    def rank(self) -> Array:
+        """Each row's place in `values`."""
+        order = np.argsort(self.x)
+        rank = np.empty(len(order), np.intp)
+        rank[order] = np.searchsorted(self.values[1:], self.x[order], side="right")
+        return rank
+
+    @cached_property
+    def snapped(self) -> Array:
+        """x with near ties made exact."""
+        return self.x if len(self.values) == len(self.x) else self.values[self.rank]
+
+    @cached_property
+    def quantiles(self) -> Array:
+        """Up to 1,025 evenly ranked distinct values, from which knots are chosen."""
+        return evenly_ranked(self.distinct(), 1025)
+
+    @cached_property
+    def points(self) -> tuple[Array, Array, Array]:
+        """For a joint term: the distinct points, each row's place among them, and the spreads."""
+        spread = np.where(np.ptp(self.x, axis=0) > 0, self.x.std(axis=0), 1.0)
+        cells = np.rint((self.x - self.x.min(axis=0)) / (TIE_TOLERANCE * spread))
+        _, first, place = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+        return self.x[first], place.ravel(), spread
+
+    def times(self, rows: Array, power: int = 1) -> Array:
+        """Row values multiplied by a power of the multiplier."""
+        return rows if self.by is None else rows * self.by**power
+
+    def take(self, rows: Array) -> "Axis":
+        """The same axis on some rows."""
+        return Axis(self.x[rows], None if self.by is None else self.by[rows], self.centred)
+
+
+def evenly_ranked(values: Array, count: int) -> Array:
+    """At most `count` of the sorted values, evenly spaced in rank, with both ends."""
+    if len(values) <= count:
+        return values
+    return values[np.rint(np.linspace(0, len(values) - 1, count)).astype(np.intp)]
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One curve to find: the labels it may take, and the linear predictor it adds to."""
+
+    name: str
+    axis: Axis
+    menu: tuple[str, ...]
+    output: int = 0
+    smooth: bool = True
+    knots: int | tuple[float, ...] | None = None
+    sp: float | None = None
+    may_escape: bool = False  # to `s`, where nothing on the menu fits
+    # For a factor that is kept or dropped whole: its parametric columns. x holds level codes.
+    columns: tuple[int, ...] = ()
+
+    @property
+    def joint(self) -> bool:
+        """Whether the term has several arguments."""
+        return self.axis.x.ndim == 2
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Response (K, n), positive weights (n,), offset (K, n), parametric columns (d, n), curves."""
+
+    y: Array
+    weights: Array
+    offset: Array
+    family: Family
+    columns: Array
+    variables: tuple[Variable, ...] = ()
+    groups: Array | None = None  # cluster codes
+    smooth: bool = True
+
+    @property
+    def n(self) -> int:
+        """The number of rows."""
+        return len(self.weights)
+
+    @property
+    def outputs(self) -> int:
+        """K, the number of linear predictors."""
+        return len(self.y)
+
+    @cached_property
+    def total_weight(self) -> float:
+        """The n of deviance / (2n)."""
+        return float(self.weights.sum())
+
+    @cached_property
+    def null_deviance(self) -> float:
+        """The deviance of the offset alone."""
+        return self.deviance(np.zeros(self.y.shape))
+
+    def deviance(self, eta: Array) -> float:
+        """The deviance of a linear predictor that does not yet hold the offset."""
+        return self.family.deviance(self.y, eta + self.offset, self.weights)
+
+    def working(self, eta: Array) -> tuple[Array, Array]:
+        """Fisher weights and score at such a linear predictor."""
+        return self.family.working(self.y, eta + self.offset, self.weights)
+
+    def dispersion(self, eta: Array, used: float) -> float:
+        """Pearson's estimate after `used` degrees of freedom; 1 for classes, which have no other."""
+        if self.family.name in ("binomial", "multinomial") and (self.y * self.y == self.y).all():
+            return 1.0
+        pearson = self.family.pearson(self.y, eta + self.offset, self.weights)
+        return max(float(np.vdot(pearson, pearson)) / max(self.n - used, 1.0), 1e-300)
+
+    def with_joint_terms_as_quadratics(self) -> "Problem":
+        """The problem with a free quadratic surface, as parametric columns, for each joint term."""
+        columns = [self.columns]
+        for axis in dict.fromkeys(v.axis for v in self.variables if v.joint):
+            x = (axis.x - axis.x.mean(axis=0)).T
+            first, second = np.triu_indices(len(x))
+            columns.append(axis.times(np.vstack([x, x[first] * x[second]])))
+        if len(columns) == 1:
+            return self
+        curves = tuple(v for v in self.variables if not v.joint)
+        return replace(self, columns=np.vstack(columns), variables=curves)
+
+    def take(self, rows: Array) -> "Problem":
+        """The same model on some rows."""
+        axes = {variable.axis for variable in self.variables}
+        taken = {axis: axis.take(rows) for axis in axes}
+        return Problem(
+            np.ascontiguousarray(self.y[:, rows]),
+            self.weights[rows],
+            np.ascontiguousarray(self.offset[:, rows]),
+            self.family,
+            np.ascontiguousarray(self.columns[:, rows]),
+            tuple(replace(variable, axis=taken[variable.axis]) for variable in self.variables),
+            None if self.groups is None else self.groups[rows],
+            self.smooth,
+        )

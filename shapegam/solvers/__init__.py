@@ -1,0 +1,1 @@
+"""Compiled kernels on arrays, and the programs stated for cvxpy."""
