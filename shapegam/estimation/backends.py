@@ -1,0 +1,29 @@
+"""Who solves a program."""
+
+from functools import partial
+
+from shapegam.estimation.native import Solver
+from shapegam.problem import Problem
+from shapegam.program import Backend, Program, Solution
+
+SOLVERS = ("native", "mosek", "clarabel", "scip")
+
+
+def solve_natively(program: Program, start: Solution | None = None) -> Solution:
+    """The active-set solver; the interior-point one for joint terms and the sup norm."""
+    kind = Solver
+    if any(component.sup or component.variable.joint for component in program.components):
+        from shapegam.estimation.coupled import CoupledSolver  # imports scipy.sparse
+
+        kind = CoupledSolver
+    return kind(program, start.generators if start else ()).solve(start)
+
+
+def backend_for(solver: str, problem: Problem, integers: bool = False) -> Backend:
+    """The named solver, once it is known to take this problem."""
+    if solver == "native":
+        return solve_natively
+    from shapegam.solvers import conic  # imports cvxpy
+
+    conic.check_solver(solver, problem, integers)
+    return partial(conic.solve, solver)

@@ -1,0 +1,152 @@
+"""What a smooth curve may look like, and which of those looks the data favour.
+
+A curve is described by its increments between neighbouring knots. It is a trend, plus a random
+function of one of a few kinds and of any size, plus perhaps some kinks and steps. The constants
+were tuned on the "tune" problems of benchmarks/problems.py.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from shapegam.curve import Array
+from shapegam.shapes import EITHER, Shape
+from shapegam.solvers.averaging import explore
+
+# Prior variances, as multiples of the curve's own signal.
+_TREND, _FEATURE, _ROUGHEST, _SMOOTHEST = 2.0, 4.0, 3.0, 1e-3
+_FEATURE_ODDS = 0.5  # of one more kink or step
+_SOFT_FEATURES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A normal prior on a curve's increments."""
+
+    mean: Array
+    covariance: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Kind:
+    """A trend, and the root of a random function's covariance, with its prior weight."""
+
+    trend: Array
+    root: Array
+    weight: float
+
+
+def _unit(knots: Array) -> Array:
+    return (knots - knots[0]) / (knots[-1] - knots[0])
+
+
+def _kinds(scale: Array) -> list[_Kind]:
+    """On one scale of x: the slope is a random walk, or the curvature is."""
+    gaps = np.diff(scale)
+    widths = (gaps[1:] + gaps[:-1]) / 2
+    kinks = gaps[:, None] * np.tri(len(gaps), len(widths), -1)
+    bends = np.tri(len(widths)) * widths[:, None]
+    bends[:, 1:] -= np.outer(widths, bends[:, 1:].sum(axis=0) / widths.sum())
+    # The first column is a parabola, which this kind lets through almost freely.
+    spread = np.sqrt(np.append(10.0, gaps[1:-1]))
+    return [_Kind(gaps, kinks * np.sqrt(widths), 1.0), _Kind(gaps, kinks @ bends * spread, 1.5)]
+
+
+def _log_scale(scale: Array) -> Array | None:
+    """A shifted log on which skewed knots are about symmetric; None if they already are."""
+    low, middle, high = np.interp([0.1, 0.5, 0.9], np.linspace(0, 1, len(scale)), scale)
+    below, above = middle - low, high - middle
+    if len(scale) < 6 or max(below, above) < 1.5 * min(below, above):
+        return None
+    if below > above:
+        mirrored = _log_scale(1 - scale[::-1])
+        return None if mirrored is None else 1 - mirrored[::-1]
+    shift = max((middle**2 - low * high) / (above - below), scale[1] / 2)
+    return np.log1p(scale / shift) / np.log1p(1 / shift)
+
+
+def _dictionary(scale: Array, shape: Shape) -> tuple[Array, Array, Array]:
+    """Sharp and soft kinks and steps as rows of increments, their signs and log prior odds."""
+    gaps, cells = np.diff(scale), np.arange(len(scale) - 1)
+    centres = np.linspace(0, len(gaps), _SOFT_FEATURES)
+    ends = np.clip(centres + np.array([[-0.1], [0.0], [0.1]]) * len(gaps), 0, len(gaps))
+    low, middle, high = np.interp(ends, np.arange(len(scale)), scale)
+    widths = (high - low) / (ends[2] - ends[0]) * 0.2 * len(gaps)
+    rises = np.tanh((scale - middle[:, None]) / widths[:, None])
+    groups = [gaps * (cells >= cells[1:, None]), gaps * (2 + rises[:, 1:] + rises[:, :-1])]
+    signs = [shape.bend, shape.bend]
+    if shape.bend == EITHER:
+        groups += [np.eye(len(gaps)), np.diff(rises, axis=1)]
+        signs += [shape.slope, shape.slope]
+    sizes = np.array([len(group) for group in groups])
+    odds = np.log(_FEATURE_ODDS / len(groups) / sizes)
+    return np.concatenate(groups), np.repeat(signs, sizes), np.repeat(odds, sizes)
+
+
+def _beyond_trend(kind: _Kind, precision: Array) -> Array:
+    """The kind's root without its part along the trend, scaled to a signal of one."""
+    pulled = precision @ kind.trend
+    root = kind.root - np.outer(kind.trend, pulled @ kind.root / (pulled @ kind.trend))
+    return root / np.sqrt(max(np.vdot(root, precision @ root), 1e-300))
+
+
+def _floored(covariance: Array, precision: Array) -> Array:
+    """Add a trace of freedom to each increment, so that the inverse is well conditioned."""
+    return covariance + np.diag(1e-5 / np.diag(precision) + 1e-10 * np.diag(covariance))
+
+
+def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
+    """A prior that needs no data: it leaves a curve a handful of degrees of freedom."""
+    scale = _unit(knots)
+    warped = _log_scale(scale)
+    covariance = np.zeros(precision.shape)
+    for each in (scale,) if warped is None else (scale, warped):
+        kind = _kinds(each)[0]
+        root, trend = _beyond_trend(kind, precision), kind.trend
+        covariance += signal * (root @ root.T + 3 * np.outer(trend, trend) / (trend @ precision @ trend))
+    return Prior(np.zeros(len(precision)), _floored(covariance, precision))
+
+
+def learn_prior(knots: Array, shape: Shape, precision: Array, moment: Array) -> Prior:
+    """The normal prior that stands for the average over all looks, weighted by their evidence.
+
+    The log likelihood of increments d is moment'd - d'(precision)d / 2. The prior's covariance is
+    the average one, and its mean makes the unconstrained fit equal the average fit.
+    """
+    scale = _unit(knots)
+    warped = _log_scale(scale)
+    kinds = _kinds(scale) + ([] if warped is None else _kinds(warped))
+    features, signs, odds = _dictionary(scale, shape)
+    whiten = cholesky(precision, check_finite=False)
+    y = solve_triangular(whiten, moment, trans="T", check_finite=False)
+    signal = max(y @ y - len(y), 0.0) + 4
+    smallest = min(_SMOOTHEST * signal, 0.3)
+    sizes = np.geomspace(smallest, _ROUGHEST * signal, 1 + round(np.log(_ROUGHEST * signal / smallest) / 1.6))
+    rows = np.vstack([y, features @ whiten.T, y])
+    shares = np.append(_TREND, np.full(len(features), _FEATURE))
+    signs, odds = np.append(0, signs), np.append(0.0, odds)
+
+    evidences, estimates, covariances, squares = [], [], [], []
+    for kind in kinds:
+        root = _beyond_trend(kind, precision)
+        white_root, rows[0] = whiten @ root, whiten @ kind.trend
+        spectrum, axes = np.linalg.eigh(white_root @ white_root.T)
+        slab = np.maximum(np.sum(rows[:-1] ** 2, axis=1), 1e-300) / (shares * signal)
+        evidence, dual, mean, square = explore(np.maximum(spectrum, 0), sizes, rows @ axes, slab, signs, odds)
+        weight = np.exp(evidence - evidence.max()).ravel()
+        evidences.append(evidence.max() + np.log(weight.sum() * kind.weight))
+        weight /= weight.sum()
+        sized = weight * np.repeat(sizes, evidence.shape[1])
+        coef = weight @ mean.reshape(len(weight), -1)
+        wiggle = root @ (white_root.T @ (axes @ (sized @ dual.reshape(len(weight), -1))))
+        estimates.append(coef[0] * kind.trend + coef[1:] @ features + wiggle)
+        covariances.append(np.outer(kind.trend, kind.trend) / slab[0] + sized.sum() * root @ root.T)
+        squares.append(weight @ square.reshape(len(weight), -1)[:, 1:])
+
+    weight = np.exp(np.array(evidences) - max(evidences))
+    weight /= weight.sum()
+    estimate = weight @ estimates
+    covariance = np.tensordot(weight, covariances, 1) + (features.T * (weight @ squares)) @ features
+    covariance = _floored(covariance, precision)
+    return Prior(estimate - covariance @ (moment - precision @ estimate), covariance)

@@ -1,0 +1,186 @@
+"""The default fit: curves on fixed knots, with roughness penalties chosen from the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from shapegam.curve import Array
+from shapegam.estimation import cones, priors
+from shapegam.estimation.irls import Working, irls
+from shapegam.estimation.knots import smooth_knots
+from shapegam.estimation.native import Solver
+from shapegam.problem import Problem, Variable
+from shapegam.program import Component, Program, Solution
+from shapegam.shapes import SHAPES
+from shapegam.solvers import generators as gen
+
+_MAX_ROUNDS = 6
+_SEPARATION_SPREAD = 4.0  # prior sd of a straight line, in links per sd of its column
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed:
+    """The program with its chosen penalties, its solution, and whether the data are separable."""
+
+    program: Program
+    solution: Solution
+    separable: bool = False
+
+
+def invert(matrix: Array) -> Array:
+    """The inverse of a positive semidefinite matrix, huge but finite along its null space."""
+    if not len(matrix):
+        return matrix
+    scale = 1 / np.sqrt(np.maximum(np.diag(matrix), 1e-150))
+    scaling = np.outer(scale, scale)
+    for jitter in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):
+        factor, failed = lapack.dpotrf(matrix * scaling + jitter * np.eye(len(scale)), lower=True)
+        if not failed:
+            break
+    half = lapack.dpotri(factor, lower=True)[0]
+    return (half + np.tril(half, -1).T) * scaling
+
+
+def _first_component(problem: Problem, variable: Variable, label: str, curves: int) -> Component:
+    knots = smooth_knots(variable, problem.n, curves)
+    if label == "lin":
+        knots = np.unique(knots[[0, -1]])
+    if variable.sp is None or len(knots) < 3:
+        return Component(variable, SHAPES[label], knots)
+    span = knots[-1] - knots[0]
+    widths = (knots[2:] - knots[:-2]) / (2 * span)
+    root = span * np.sqrt(variable.sp * problem.total_weight / widths)
+    return Component(variable, SHAPES[label], knots, root[:, None] * np.diff(np.eye(len(knots) - 1), axis=0))
+
+
+def _with_prior(component: Component, prior: priors.Prior, dispersion: float) -> Component:
+    assert component.knots is not None
+    factor, _ = lapack.dpotrf(prior.covariance / dispersion, lower=True)
+    root, _ = lapack.dtrtri(factor, lower=True)
+    return replace(component, roughness=root * np.diff(component.knots), anchor=root @ prior.mean)
+
+
+class _Tuner:
+    """Works on increments between knots, without the shape constraints."""
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver, layout = solver, solver.layout
+        self.components = list(solver.program.components)
+        self.tuned = [b for b, c in enumerate(self.components) if len(layout.knots[b]) > 2 and c.roughness is None]
+        self.table = solver.table.copy()
+        self.table[layout.plain :, gen.KIND] = gen.STEP
+        # A curve's first step is its level, which only an uncentred curve has.
+        self.free = np.ones(len(self.table), dtype=bool)
+        self.free[layout.start[:-1]] = [not c.variable.axis.centred for c in self.components]
+        stops = np.cumsum(self.free)[layout.start[1:] - 1].tolist()
+        self.slots = [slice(stop - len(knots) + 1, stop) for stop, knots in zip(stops, layout.knots, strict=True)]
+
+    def _system(self, working: Working) -> tuple[Array, Array]:
+        layout = self.solver.layout
+        gram, moment = cones.reduce_system(*self.solver.system(working).hats, self.table, layout.start, layout.share)
+        return gram[self.free][:, self.free], moment[self.free]
+
+    def _install(self, chosen: dict[int, priors.Prior], dispersion: float) -> None:
+        for b, prior in chosen.items():
+            self.components[b] = _with_prior(self.components[b], prior, dispersion)
+        self.solver.program = replace(self.solver.program, components=tuple(self.components))
+
+    def start(self, working: Working) -> None:
+        """Give every tuned curve its pilot prior."""
+        gram, _ = self._system(working)
+        problem, knots = self.solver.problem, self.solver.layout.knots
+        # With more curves than the rows can carry, each must start stiffer.
+        signal = max(300.0, problem.n) * min(1.0, problem.n / (8 * len(self.tuned))) ** 4
+        own = {b: _definite(gram[self.slots[b], self.slots[b]]) for b in self.tuned}
+        self._install({b: priors.pilot_prior(knots[b], own[b], signal) for b in self.tuned}, 1.0)
+
+    def learn(self, working: Working) -> float:
+        """Choose each curve's prior given the others' present ones. Returns the deviance before."""
+        problem, program = self.solver.problem, self.solver.program
+        gram, moment = self._system(working)
+        penalised, pulled = gram.copy(), moment.copy()
+        plain = np.arange(self.solver.layout.plain).reshape(problem.outputs, -1)
+        penalised[plain, plain] += program.ridge
+        for component, slots, knots in zip(self.components, self.slots, self.solver.layout.knots, strict=True):
+            if component.roughness is not None:
+                root = component.roughness / np.diff(knots)
+                penalised[slots, slots] += root.T @ root
+                pulled[slots] += (root.T * component.anchor).sum(axis=1)
+        inverse = invert(penalised)
+        coef, used = inverse @ pulled, float(np.vdot(inverse, gram))
+        if problem.family.quadratic:
+            deviance = max(problem.null_deviance - coef @ (2 * moment - gram @ coef), 1e-10 * problem.null_deviance)
+            dispersion = deviance / max(problem.n - used, 1.0) or 1.0
+        else:
+            deviance, dispersion = problem.deviance(working.eta), problem.dispersion(working.eta, used)
+            dispersion = dispersion if problem.family.has_dispersion else max(dispersion, 1.0)
+        chosen = {}
+        for b in self.tuned:
+            slots, component = self.slots[b], self.components[b]
+            # What the data say about this curve once the other terms have had their share.
+            marginal = invert(inverse[slots, slots])
+            precision = _definite(marginal - penalised[slots, slots] + gram[slots, slots], gram[slots, slots])
+            own_moment = marginal @ coef[slots] - pulled[slots] + moment[slots]
+            knots = self.solver.layout.knots[b]
+            chosen[b] = priors.learn_prior(knots, component.shape, precision / dispersion, own_moment / dispersion)
+        self._install(chosen, dispersion)
+        return float(deviance)
+
+
+def _definite(matrix: Array, like: Array | None = None) -> Array:
+    """A matrix that rounding, or knots without rows, left semidefinite, made definite."""
+    diagonal = np.diag(matrix if like is None else like)
+    padding = np.diag(np.maximum(diagonal, 1e-9 * diagonal.max()) + 1e-100)
+    for jitter in (1e-8, 1e-6, 1e-4, 1e-2, 1.0):
+        if not lapack.dpotrf(matrix + jitter * padding)[1]:
+            break
+    return matrix + jitter * padding
+
+
+def _classes_split(problem: Problem, solution: Solution) -> bool:
+    """Whether the fit ranks each row's own class first."""
+    if problem.family.name not in ("binomial", "multinomial") or problem.family.link_name != "logit":
+        return False
+    eta = solution.eta + problem.offset
+    return bool(((problem.y * eta).sum(axis=0) == np.maximum(eta.max(axis=0), 0)).all())
+
+
+def _held_back(program: Program) -> Program:
+    """The program with a weak ridge on whatever straight line was free."""
+    problem, precision = program.problem, _SEPARATION_SPREAD**-2
+    ridge = np.full(len(problem.columns), precision)
+    ridge[(problem.columns == problem.columns[:, :1]).all(axis=1)] /= 100
+    components = tuple(
+        replace(c, ridge=precision / problem.total_weight) if c.roughness is None or c.variable.sp is not None else c
+        for c in program.components
+    )
+    return Program(problem, components, ridge)
+
+
+def fit_smooth(problem: Problem, labels: Sequence[str]) -> Smoothed:
+    """Fit each variable with its label. The parametric columns must be orthonormal."""
+    curves = sum(label != "lin" for label in labels)
+    components = (_first_component(problem, v, label, curves or 1) for v, label in zip(problem.variables, labels, strict=True))
+    solver = Solver(Program(problem, tuple(components)))
+    tuner, working = _Tuner(solver), Working.at(problem)
+    if tuner.tuned:
+        tuner.start(working)
+    solution, separable = None, False
+    if not (problem.family.quadratic and tuner.tuned):
+        solution = irls(problem, solver.step, working, tolerance=1e-3 if tuner.tuned else None)
+        separable = _classes_split(problem, solution)
+    for _ in range(_MAX_ROUNDS if tuner.tuned and not separable else 0):
+        if solution is not None and not problem.family.quadratic:
+            working = Working.at(problem, solution.eta)
+        before = tuner.learn(working)
+        solution = irls(problem, solver.step, working)
+        if solution.deviance > 0.9 * before or _classes_split(problem, solution):
+            break
+    assert solution is not None
+    if separable or solution.diverged:
+        solver.program = _held_back(solver.program)
+        solver.table[:, gen.COEF] = 0
+        return Smoothed(solver.program, replace(solver.solve(), diverged=False), separable=True)
+    return Smoothed(solver.program, solution)
