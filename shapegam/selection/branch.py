@@ -1,0 +1,83 @@
+"""Branch and bound over patterns, with no bound B on the curves.
+
+A node gives each variable a set of labels. Its bound fits each variable with the smallest cone
+that holds the whole set, and charges the set's cheapest label. On fixed knots the free spline
+holds every set. An exact fit with both signs open can fit anything, so it bounds nothing.
+"""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+
+from shapegam.progress import progress
+from shapegam.selection.criterion import Criterion, Menus
+from shapegam.selection.fitter import Pattern
+from shapegam.shapes import SHAPES
+
+_LARGEST_RELAXATION = 2_000  # coefficients
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The best pattern found, and a lower bound on every pattern's total."""
+
+    pattern: Pattern
+    bound: float
+    optimal: bool
+    nodes: int
+
+
+def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) -> Proof:
+    """Depth first from a good incumbent, until proven or until `time.monotonic()` passes the deadline."""
+    fitter, costs = criterion.fitter, criterion.costs
+    best, scans = criterion.total(incumbent), fitter.scan(incumbent)
+    # Deciding the variables that matter most first raises the bound soonest.
+    order = sorted(range(len(incumbent)), key=lambda j: scans[j]["s"] - max(scans[j].values()))
+    room = min(fitter.problem.n * fitter.problem.outputs, _LARGEST_RELAXATION)
+
+    @cache
+    def hull(j: int, labels: tuple[str, ...]) -> str:
+        holders = (name for name in SHAPES if all(fitter.contains(j, name, each) for each in labels))
+        return min(holders, key=lambda name: SHAPES[name].size, default="")
+
+    stack: list[tuple[float, float, Menus]] = [(0.0, 0.0, criterion.menus)]
+    nodes = 0
+    with progress("proving the pattern", total=1.0) as bar:
+        while stack and time.monotonic() < deadline:
+            _, value, node = stack.pop()
+            nodes += 1
+            cost = sum(min(costs[j][label] for label in labels) for j, labels in enumerate(node))
+            relaxed = tuple(hull(j, labels) for j, labels in enumerate(node))
+            undecided = [j for j in order if len(node[j]) > 1]
+            size = sum(len(fitter.knots[j]) for j in undecided if relaxed[j] not in node[j])
+            if value + cost < best and all(relaxed) and size < room:
+                value = max(value, fitter.value(relaxed))
+            if value + cost < best and undecided:
+                j = next((j for j in undecided if not relaxed[j]), undecided[0])
+                for part in _split(criterion, j, node[j], incumbent[j]):
+                    stack.append((value + cost, value, (*node[:j], part, *node[j + 1 :])))
+                continue
+            if value + cost < best:
+                incumbent, best = relaxed, value + cost
+            if not bar.disable:
+                bar.update(_share(node, criterion.menus))
+    bound = min([best, *(entry[0] for entry in stack)])
+    if not fitter.all_converged:  # a fit that stopped short bounds nothing
+        return Proof(incumbent, 0.0, False, nodes)
+    return Proof(incumbent, bound, bound >= best, nodes)
+
+
+def _split(criterion: Criterion, j: int, labels: tuple[str, ...], favourite: str) -> tuple[tuple[str, ...], ...]:
+    """One of the largest cones with those inside it, and the rest."""
+    contains = criterion.fitter.contains
+    largest = [a for a in labels if not any(b != a and contains(j, b, a) for b in labels)]
+    top = next((label for label in largest if contains(j, label, favourite)), largest[0])
+    first = tuple(label for label in labels if contains(j, top, label)) if len(largest) > 1 else (top,)
+    return tuple(label for label in labels if label not in first), first
+
+
+def _share(node: Menus, menus: Menus) -> float:
+    share = 1.0
+    for labels, menu in zip(node, menus, strict=True):
+        share *= len(labels) / len(menu)
+    return share
