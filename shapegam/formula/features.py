@@ -1,0 +1,144 @@
+"""A feature is an expression with its type and levels, which turns any table into numbers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shapegam.curve import Array
+from shapegam.errors import InputError, listing, suggestion
+from shapegam.formula.expressions import Expression
+from shapegam.formula.table import Column, Table, from_days, plain
+
+MISSING_LEVEL = "(missing)"
+
+_NUMBER_LIKE = re.compile(r"[(<>~≤≥=\"' ]*[-+−]?[$€£¥]?\s*[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£¥)\"-]*")
+_DATE_LIKE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+_ID_NAME = re.compile(r"(?i:(.*[_ .])?id|index|row|Unnamed: \d+)|.*[a-z](Id|ID)")
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """`kind` is number, date, duration or factor; a factor is encoded by its place in `levels`.
+
+    `fill` is what stands in for a missing value, where missing values have a coefficient.
+    """
+
+    expression: Expression
+    kind: str = "number"
+    levels: tuple[Any, ...] = ()
+    fill: float | None = None
+
+    @property
+    def label(self) -> str:
+        """The name in summaries."""
+        return self.expression.label
+
+    def encode(self, table: Table) -> Array:
+        """Numbers for new rows, NaN where missing."""
+        if self.expression.whole_column:
+            raise InputError(
+                f"{self.label} depends on all the rows at once, so it has no value for new rows. "
+                "Compute it as a column, or use center() or standardize()."
+            )
+        return self.numbers(self.expression.evaluate(table), table)
+
+    def numbers(self, column: Column, table: Table) -> Array:
+        """Numbers for the evaluated expression."""
+        if self.kind == "factor":
+            return self._codes(column if column.labelled else column.as_labels())
+        if column.kind != self.kind:
+            if column.kind in ("category", "ordered", "boolean") and self.kind == "number" and not any(isinstance(v, str) for v in column.levels):
+                column = Column(np.array([*column.levels, np.nan], dtype=float)[column.codes()])
+            elif not np.isnan(column.values).all():
+                raise not_numbers(self.label, column, self.kind)
+        if np.isinf(column.values).any():
+            self.expression.refuse(table, np.nonzero(np.isinf(column.values))[0][0], "infinite")
+        return column.values
+
+    def _codes(self, column: Column) -> Array:
+        place = {level: float(code) for code, level in enumerate(self.levels)}
+        codes = np.array([*(place.get(level, -1.0) for level in column.levels), np.nan])[column.codes()]
+        if (codes < 0).any():
+            unseen = column.levels[int(column.values[np.argmax(codes < 0)])]
+            raise InputError(
+                f"{self.label} has the level {unseen!r}, which the model does not know."
+                f"{suggestion(unseen, self.levels)} Its levels are {listing(self.levels)}."
+            )
+        return codes
+
+    def shown(self, values: Array) -> Array:
+        """Encoded values as the user knows them."""
+        if self.kind == "factor":
+            return np.array(self.levels, dtype=object)[np.rint(values).astype(int)]
+        return from_days(values, self.kind)
+
+
+def not_numbers(label: str, column: Column, wanted: str = "number") -> InputError:
+    """The error for a column that should have held numbers."""
+    if not column.labelled:
+        return InputError(f"{label} holds {column.kind}s, but the model was fitted on {wanted}s.")
+    texts = [level for level in column.as_labels().levels if isinstance(level, str)] or list(column.levels)
+    odd = next((text for text in texts if not re.fullmatch(r"[-+]?[\d.]+", str(text))), texts[0])
+    if wanted == "date" or _DATE_LIKE.fullmatch(str(odd)):
+        advice = "Convert dates with pd.to_datetime."
+    elif mostly_numbers(column):
+        advice = (
+            "These look like numbers held as text: convert them with pd.to_numeric, or read the "
+            "file with decimal=, thousands= or na_values=. If they are labels, use C()."
+        )
+    else:
+        advice = "Use it as a plain factor, or give a shape term its order with levels=[...]."
+    return InputError(f"{label} needs {wanted}s, but holds text such as {odd!r}. {advice}")
+
+
+def mostly_numbers(column: Column) -> bool:
+    """Whether a column of labels reads as numbers or dates."""
+    counts = np.bincount(column.codes() + 1, minlength=len(column.levels) + 1)[1:]
+    sample = np.flatnonzero(counts)[:: 1 + len(counts) // 500]
+    texts = [str(column.levels[k]) for k in sample]
+    numeric = np.array([bool(_NUMBER_LIKE.fullmatch(t) or _DATE_LIKE.fullmatch(t)) for t in texts])
+    return bool(len(texts)) and (numeric.mean() > 0.7 or np.average(numeric, weights=counts[sample]) > 0.9)
+
+
+def check_factor(label: str, column: Column, by_dot: bool) -> None:
+    """Refuse a factor that was not asked for and is more likely numbers or names."""
+    count, rows = len(column.levels), len(column.values)
+    if (column.kind == "text" or count > 100) and mostly_numbers(column) and isinstance(column.levels[-1], str):
+        raise not_numbers(label, column)
+    one_a_row = count > max(rows / 2, 10) or count == rows > 4
+    if (by_dot and count > 100) or (one_a_row and (by_dot or column.kind == "text")):
+        raise InputError(
+            f"{label!r} has {count} different labels in {rows} rows, such as {column.levels[0]!r}, "
+            f"like a name or an ID. Leave it out{' with `- name`' if by_dot else ''}, "
+            f"or ask for the factor with C({label})."
+        )
+
+
+def check_not_row_number(name: str, column: Column) -> None:
+    """Refuse a numeric ID that `.` would take in."""
+    values = column.values
+    if _ID_NAME.fullmatch(name) and len(np.unique(values)) == len(values) and not (values % 1).any():
+        raise InputError(
+            f"{name!r} has a different whole number in every row, such as {values[0]:.0f}, like "
+            f"an ID. Leave it out with - `{name}`, or name it as a term of its own."
+        )
+
+
+def factor(expression: Expression, column: Column, levels: Sequence[Any] | None = None) -> Feature:
+    """The feature of a factor, with the given levels or those that occur."""
+    found = column.as_labels().levels if levels is None else tuple(map(plain, levels))
+    return Feature(expression, "factor", found)
+
+
+def with_missing_level(feature: Feature, values: Array, as_level: bool) -> Feature:
+    """The feature with a stand-in for missing values, if there are any."""
+    if not np.isnan(values).any():
+        return feature
+    if np.isnan(values).all():
+        raise InputError(f"{feature.label} is missing in every row; leave it out.")
+    if as_level:
+        return replace(feature, levels=(*feature.levels, MISSING_LEVEL), fill=float(len(feature.levels)))
+    return replace(feature, fill=float(np.nanmean(values)))

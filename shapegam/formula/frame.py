@@ -1,0 +1,278 @@
+"""The model frame: one mask over the rows, then the specification, then the arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shapegam.curve import Array
+from shapegam.errors import FormulaError, InputError, check_choice, listing
+from shapegam.families import Family
+from shapegam.formula import features
+from shapegam.formula.coding import code_terms
+from shapegam.formula.expressions import Expression, label_of, train, untrained
+from shapegam.formula.features import Feature
+from shapegam.formula.response import read_response, read_weights
+from shapegam.formula.spec import Block, Rows, ShapeTerm, Spec
+from shapegam.formula.syntax import Atom
+from shapegam.formula.table import Column, Table
+from shapegam.formula.terms import MISSING_RULES, Parsed, Request, parse
+from shapegam.problem import Problem
+
+MAX_CELLS = 400_000_000
+MAX_LEVELS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The training rows. `used` marks them in the user's table; the rest lacked a value or weight."""
+
+    spec: Spec
+    problem: Problem
+    rows: Rows
+    index: pd.Index
+    used: Array
+    incomplete: int
+
+
+def build_frame(
+    formula: str,
+    data: Any,
+    family: Family,
+    scope: Mapping[str, Any],
+    *,
+    weights: Any = None,
+    missing: str = "drop",
+    event: Any = None,
+    groups: Any = None,
+    smooth: bool = True,
+    reserved: Any = None,
+) -> Frame:
+    """Read a formula and a table. `scope` holds the caller's variables and functions."""
+    check_choice("missing", missing, MISSING_RULES)
+    whole = Table(data)
+    named = {name for name in (weights, groups, reserved) if isinstance(name, str)}
+    parsed = parse(formula, whole, scope, named)
+    rules = _missing_rules(parsed, missing)
+    expressions = {atom: untrained(atom, whole, scope) for atom in rules}
+    prior = read_weights(weights, whole)
+    clusters = None if groups is None else whole.vector(groups, "groups").as_labels().values
+    lacking = {"the weights": np.isnan(prior)} | ({} if clusters is None else {"the groups": np.isnan(clusters)})
+    used, incomplete = _mask(whole, expressions, rules, missing, lacking, prior != 0)
+    table = whole.take(used)
+
+    trained, _ = train(expressions[parsed.response], table)
+    response, y, classes = read_response(trained, table, family, event, weights is not None)
+    builder = _Builder(parsed, table, expressions, rules)
+    modelled = classes[:-1] if family.name == "multinomial" else ()
+    blocks, terms = builder.plan(modelled, smooth)
+    spec = Spec(
+        formula,
+        response,
+        classes,
+        tuple(builder.features),
+        tuple(blocks),
+        tuple(terms),
+        tuple(builder.offsets),
+        tuple(f for (atom, _), f in builder.known.items() if atom in parsed.dotted),
+        weights if isinstance(weights, str) else None,
+        groups if isinstance(groups, str) else None,
+        smooth,
+    )
+    if len(spec.names) * table.n > MAX_CELLS:
+        raise InputError(
+            f"{len(spec.names):,} parametric columns on {table.n:,} rows exceed the limit of "
+            f"{MAX_CELLS:,} cells. Use fewer levels, interactions or rows."
+        )
+    rows = Rows(spec, table.n, None, dict(enumerate(builder.values)))
+    problem = rows.problem(y, prior[used], family, None if clusters is None else clusters[used])
+    return Frame(spec, problem, rows, table.index, used, incomplete)
+
+
+def frame_for(spec: Spec, family: Family, data: Any) -> Frame:
+    """The complete rows of a table, with its response, under a specification already learnt."""
+    whole = Table(data)
+    prior = read_weights(spec.weights, whole)
+    needed = [feature for feature in (spec.response, *spec.features) if feature.fill is None]
+    complete = np.logical_and.reduce([feature.expression.complete(whole) for feature in needed])
+    used = complete & (prior > 0)
+    table = whole.take(used)
+    clusters = None if spec.groups is None else table[spec.groups].as_labels().values
+    rows = Rows(spec, table.n, table, {})
+    problem = rows.problem(spec.response.encode(table), prior[used], family, clusters)
+    return Frame(spec, problem, rows, table.index, used, int((~complete).sum()))
+
+
+def _missing_rules(parsed: Parsed, missing: str) -> dict[Atom, str]:
+    """What to do where each atom is missing. Only predictors can have a missing level."""
+    strict = "raise" if missing == "raise" else "drop"
+    rules = {atom: missing for term in parsed.parametric for atom in term}
+    for request in parsed.requests:
+        rules |= dict.fromkeys(request.arguments, request.options.get("missing", missing))
+        if request.by:
+            rules.setdefault(request.by, missing)
+    return rules | dict.fromkeys([parsed.response, *parsed.offsets], strict)
+
+
+def _mask(
+    table: Table,
+    expressions: dict[Atom, Expression],
+    rules: dict[Atom, str],
+    missing: str,
+    lacking: dict[str, Array],
+    weighted: Array,
+) -> tuple[Array, int]:
+    """The rows to use, and how many of positive weight were incomplete."""
+    strict = set(lacking) if missing == "raise" else set()
+    for atom, expression in expressions.items():
+        if rules[atom] != "level" and not (complete := expression.complete(table)).all():
+            lacking[expression.label] = ~complete
+            strict |= {expression.label} if rules[atom] == "raise" else set()
+    for label in lacking:
+        if label in strict and (gaps := lacking[label] & weighted).any():
+            raise InputError(
+                f"{label} is missing in {gaps.sum()} rows: {listing(table.index[gaps].tolist(), 3)}. "
+                "Use missing='drop' to leave them out, or missing='level' to keep them."
+            )
+    incomplete = np.logical_or.reduce(list(lacking.values())) & weighted
+    used = weighted & ~incomplete
+    if not used.any():
+        worst = sorted(lacking, key=lambda label: -lacking[label].sum())[:3]
+        causes = [f"{label} is missing in {lacking[label].sum()}" for label in worst if lacking[label].any()]
+        causes += [f"the weight is 0 in {(~weighted).sum()}"] * (not weighted.all())
+        advice = " Leave out the emptiest columns, or use missing='level'." if incomplete.any() else ""
+        raise InputError(f"No rows are left of {table.n}: {'; '.join(causes) or 'the table is empty'}.{advice}")
+    return used, int(incomplete.sum())
+
+
+class _Builder:
+    """Learns each feature once, then lays out the blocks and the shape terms."""
+
+    def __init__(
+        self, parsed: Parsed, table: Table, expressions: dict[Atom, Expression], rules: dict[Atom, str]
+    ) -> None:
+        self.parsed, self.table, self.expressions, self.rules = parsed, table, expressions, rules
+        self.features: list[Feature] = []
+        self.values: list[Array] = []
+        self.contrasts: dict[int, Any] = {}
+        self.known: dict[tuple[Atom, bool], int] = {}
+        self.offsets = [self._feature(atom, numeric="offset") for atom in parsed.offsets]
+
+    def _feature(self, atom: Atom, numeric: str = "", levels: Any = None) -> int:
+        """The number of an atom's feature. `numeric` names the function that needs an order."""
+        if (atom, bool(numeric)) in self.known:
+            return self.known[atom, bool(numeric)]
+        expression, contrasted = train(self.expressions[atom], self.table)
+        column = expression.evaluate(self.table)
+        if numeric:
+            feature = _ordered(expression, column, levels, numeric)
+        elif contrasted:
+            feature = features.factor(expression, column, contrasted.levels)
+            self.contrasts[len(self.features)] = contrasted.contrast
+        elif column.labelled:
+            column = column if column.kind == "boolean" else column.as_labels()
+            features.check_factor(expression.label, column, atom in self.parsed.dotted)
+            feature = features.factor(expression, column, column.levels)
+        else:
+            feature = Feature(expression, column.kind)
+        if len(feature.levels) > MAX_LEVELS:
+            raise InputError(f"{feature.label} has {len(feature.levels):,} levels; the limit is {MAX_LEVELS:,}.")
+        if column.kind == "number" and atom in self.parsed.dotted:
+            features.check_not_row_number(expression.label, column)
+        values = feature.numbers(column, self.table)
+        if self.rules[atom] == "level":
+            feature = features.with_missing_level(feature, values, feature.kind == "factor" and not numeric)
+        self.features.append(feature)
+        self.values.append(values)
+        return self.known.setdefault((atom, bool(numeric)), len(self.features) - 1)
+
+    def plan(self, classes: tuple[Any, ...], smooth: bool) -> tuple[list[Block], list[ShapeTerm]]:
+        """The parametric blocks, and a shape term for each request, level and class."""
+        parametric = [()] * self.parsed.intercept + [tuple(map(self._feature, term)) for term in self.parsed.parametric]
+        planned: list[ShapeTerm] = []
+        optional = {}
+        for request in self.parsed.requests:
+            first = request.arguments[0]
+            if request.by_dot and self.table[first.tokens[0].column].labelled:
+                feature = self._feature(first)
+                parametric.append((feature,))
+                if len(request.menu) > 1 and "zero" in request.menu and len(self.features[feature].levels) > 1:
+                    optional[len(planned)] = feature
+                    planned.append(ShapeTerm(label_of(first), request.function, (feature,), ("zero", "lin")))
+            else:
+                multipliers = {term.by for term in planned} if request.by else set()
+                planned += self._shape_terms(request, smooth, parametric, multipliers)
+        widths = [1 if values.ndim == 1 else values.shape[1] for values in self.values]
+        blocks = code_terms(list(dict.fromkeys(parametric)), self.features, widths, self.contrasts)
+        blocks += self._indicators()
+        owners = [block.features for block in blocks for _ in block.names]
+        for at, feature in optional.items():
+            columns = tuple(j for j, owner in enumerate(owners) if owner == (feature,))
+            planned[at] = replace(planned[at], columns=columns)
+        if classes:
+            planned = [
+                replace(term, label=f"{term.label}[{name}]", output=k)
+                for term in planned
+                for k, name in enumerate(classes)
+            ]
+        return blocks, planned
+
+    def _shape_terms(
+        self, request: Request, smooth: bool, parametric: list[tuple[int, ...]], multipliers: set[int | None]
+    ) -> list[ShapeTerm]:
+        options = request.options
+        levels = options.get("levels")
+        arguments = tuple(self._feature(atom, request.function, levels) for atom in request.arguments)
+        label = ",".join(self._short_label(f) for f in arguments)
+        term = ShapeTerm(
+            label,
+            request.function,
+            arguments,
+            request.menu,
+            extrapolate=options.get("extrapolate", "linear"),
+            smooth=options.get("smooth", smooth),
+            knots=options.get("knots"),
+            sp=options.get("sp"),
+            may_escape=request.function == "auto" and "shapes" not in options,
+        )
+        if request.by is None:
+            return [term]
+        by = self._feature(request.by)
+        label += f":{self._short_label(by)}"
+        if self.features[by].kind != "factor":
+            # The curve's level is the multiplier's main effect, which one term can hold.
+            return [replace(term, label=label, by=by, centred=(by,) in parametric or by in multipliers)]
+        parametric.append((by,))
+        return [
+            replace(term, label=f"{label}[{level}]", by=by, level=code)
+            for code, level in enumerate(self.features[by].levels)
+        ]
+
+    def _short_label(self, feature: int) -> str:
+        expression = self.features[feature].expression
+        return expression.columns[0] if expression.bare else expression.label
+
+    def _indicators(self) -> list[Block]:
+        """A column for each predictor whose missing values are not a level already."""
+        wanted = {
+            f"{feature.label}[missing]": f
+            for f, feature in enumerate(self.features)
+            if feature.fill is not None and features.MISSING_LEVEL not in feature.levels
+        }
+        return [Block(name, (name,), (f,), (None,), indicator=True) for name, f in wanted.items()]
+
+
+def _ordered(expression: Expression, column: Column, levels: Any, function: str) -> Feature:
+    """The feature of a shape term's argument or an offset."""
+    label = f"{function}({expression.label})"
+    if column.values.ndim > 1:
+        raise FormulaError(f"{label} needs one number a row, but gets {column.values.shape[1]}.")
+    if levels is not None:
+        return features.factor(expression, column, levels)
+    if column.kind == "ordered":
+        return features.factor(expression, column, column.levels)
+    if column.kind in ("text", "category"):
+        raise features.not_numbers(label, column)
+    return Feature(expression, "number" if column.kind == "boolean" else column.kind)

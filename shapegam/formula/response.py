@@ -1,0 +1,78 @@
+"""The response and the prior weights, checked against the family."""
+
+from typing import Any
+
+import numpy as np
+
+from shapegam.curve import Array
+from shapegam.errors import InputError, listing, suggestion
+from shapegam.families import Family
+from shapegam.formula import features
+from shapegam.formula.expressions import Expression
+from shapegam.formula.features import Feature
+from shapegam.formula.table import Table, plain
+
+MAX_CLASSES = 50
+
+
+def read_response(
+    expression: Expression, table: Table, family: Family, event: Any, weighted: bool
+) -> tuple[Feature, Array, tuple[Any, ...]]:
+    """The response's feature, its numbers, and its classes if it has any."""
+    column, label = expression.evaluate(table), f"The response {expression.label}"
+    if event is not None and family.name != "binomial":
+        raise InputError(f"event={event!r} is for family='binomial', not {family.name!r}.")
+    if column.values.ndim > 1:
+        raise InputError(f"{label} has several columns; give one, such as a proportion with weights=.")
+    if family.name == "multinomial" or (family.name == "binomial" and (column.labelled or event is not None)):
+        feature = features.factor(expression, column)
+        return feature, feature.numbers(column, table), _classes(label, feature.levels, family, event)
+    if column.kind == "text" and len(column.levels) <= MAX_CLASSES and not features.mostly_numbers(column):
+        raise InputError(
+            f"{label} holds the labels {listing(column.levels)}, but family={family.name!r} needs "
+            "numbers. Use family='binomial' for two labels, or 'multinomial' for more."
+        )
+    feature = Feature(expression, "number" if column.labelled else column.kind)
+    values = feature.numbers(column, table)
+    outside, needs = family.outside(values)
+    if family.name == "binomial" and not weighted:
+        outside = outside | (values % 1 != 0)
+    if outside.any():
+        row = int(np.argmax(outside))
+        hint = " For two other numbers, name one with event=." if family.name == "binomial" else ""
+        raise InputError(
+            f"{label} is {values[row]:g} in row {table.index[row : row + 1].tolist()[0]!r}, but "
+            f"family={family.name!r} needs {needs}.{hint}"
+        )
+    return feature, values, (0, 1) if family.name == "binomial" else ()
+
+
+def _classes(label: str, levels: tuple[Any, ...], family: Family, event: Any) -> tuple[Any, ...]:
+    most = 2 if family.name == "binomial" else MAX_CLASSES
+    if not 2 <= len(levels) <= most:
+        needs = "two; 'multinomial' takes more" if most == 2 else f"2 to {most}"
+        raise InputError(
+            f"{label} has {len(levels)} classes, {listing(levels)}, but family={family.name!r} needs {needs}."
+        )
+    if event is None:
+        return levels
+    if plain(event) not in levels:
+        raise InputError(f"event={event!r} is not one of {listing(levels)}.{suggestion(event, levels)}")
+    return tuple(sorted(levels, key=lambda level: level == plain(event)))
+
+
+def read_weights(weights: Any, table: Table) -> Array:
+    """Prior weights, NaN where missing."""
+    if weights is None:
+        return np.ones(table.n)
+    column = table.vector(weights, "weights")
+    name = f"weights={weights!r}" if isinstance(weights, str) else "weights"
+    if column.kind not in ("number", "boolean"):
+        raise features.not_numbers(name, column)
+    bad = (column.values < 0) | np.isinf(column.values)
+    if bad.any():
+        raise InputError(
+            f"{name} is {column.values[bad][0]:g} in row {table.index[bad].tolist()[0]!r}; weights must "
+            "be finite and not negative. A weight of 0 leaves a row out."
+        )
+    return column.values

@@ -1,0 +1,273 @@
+"""Formula text to terms: patsy's algebra, with `.`, backticks, dotted names and no size limit."""
+
+import itertools
+import keyword
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shapegam.errors import FormulaError
+from shapegam.formula.table import Table
+
+_TOKEN = re.compile(
+    r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+      | (?P<quoted>`[^`]+`)
+      | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
+      | (?P<name>\.?[^\W\d][\w.\u0300-\u036f]*)
+      | (?P<symbol>\*\*|[=!<>]=|\S)""",
+    re.VERBOSE,
+)
+_OPERATORS = ("~", "+", "-", "*", "/", ":", "**")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+class Token(NamedTuple):
+    """A piece of the formula. For a column, `text` is as typed and `column` is its name."""
+
+    kind: str
+    text: str
+    at: int
+    column: str = ""
+
+
+@dataclass(frozen=True)
+class Atom:
+    """One operand of the algebra: a column, a call or the dot. Equal if they mean the same."""
+
+    source: str  # Python, with each column as Q('name')
+    tokens: tuple[Token, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.source == other.source
+
+    def __hash__(self) -> int:
+        return hash(self.source)
+
+    @classmethod
+    def of(cls, tokens: tuple[Token, ...]) -> "Atom":
+        """The atom that these tokens spell."""
+        return cls(" ".join(f"Q({t.column!r})" if t.column else t.text for t in tokens), tokens)
+
+    @classmethod
+    def of_column(cls, name: str) -> "Atom":
+        """The atom of a column."""
+        return cls(f"Q({name!r})", (Token("column", name, 0, name),))
+
+    @property
+    def function(self) -> str:
+        """The function, if the atom is one call."""
+        tokens = self.tokens
+        called = len(tokens) > 2 and tokens[1].text == "(" and _closing(tokens, 1) == len(tokens) - 1
+        return tokens[0].text if called else ""
+
+    def arguments(self) -> tuple[list["Atom"], dict[str, "Atom"]]:
+        """The positional and keyword arguments of that call."""
+        pieces: list[list[Token]] = [[]]
+        at = 2
+        while at < len(self.tokens) - 1:
+            end = _closing(self.tokens, at) if self.tokens[at].text in _CLOSERS else at
+            if self.tokens[at].text == "," and not self.tokens[at].column:
+                pieces.append([])
+            else:
+                pieces[-1] += self.tokens[at : end + 1]
+            at = end + 1
+        named = [piece for piece in pieces if len(piece) > 2 and piece[1].text == "="]
+        unnamed = [Atom.of(tuple(piece)) for piece in pieces if piece and piece not in named]
+        return unnamed, {piece[0].text: Atom.of(tuple(piece[2:])) for piece in named}
+
+
+Term = tuple[Atom, ...]
+Terms = dict[frozenset[Atom], Term]
+
+
+def _closing(tokens: tuple[Token, ...], opening: int) -> int:
+    """Where the bracket at `opening` closes, or -1."""
+    depth = 0
+    for at in range(opening, len(tokens)):
+        if tokens[at].kind == "symbol":
+            depth += (tokens[at].text in _CLOSERS) - (tokens[at].text in _CLOSERS.values())
+        if depth == 0:
+            return at
+    return -1
+
+
+def tokenise(formula: str, table: Table) -> tuple[Token, ...]:
+    """Split the text, and mark each name that is a column and is not being called."""
+    raw = [Token(m.lastgroup or "", m.group(), m.start()) for m in _TOKEN.finditer(formula)]
+    raw += [Token("end", "", len(formula))] * 3
+    tokens: list[Token] = []
+    at = 0
+    while raw[at].kind != "end":
+        token, following = raw[at], raw[at + 1].text
+        if token.text == "Q" and (following, raw[at + 2].kind, raw[at + 3].text) == ("(", "string", ")"):
+            name = re.sub(r"\\(['\"\\])", r"\1", raw[at + 2].text[1:-1])
+            tokens.append(Token("column", f"Q({raw[at + 2].text})", token.at, _known(name, table)))
+            at += 3
+        elif token.kind == "quoted":
+            tokens.append(Token("column", token.text[1:-1], token.at, _known(token.text[1:-1], table)))
+        elif token.kind == "name" and following != "=":
+            after_operand = bool(tokens) and (tokens[-1].kind != "symbol" or tokens[-1].text == ")")
+            is_operator = after_operand and keyword.iskeyword(token.text)
+            tokens += [token] if is_operator else _name(token, following == "(", table)
+        elif token.text == ".":
+            tokens.append(token._replace(kind="dot"))
+        else:
+            tokens.append(token._replace(text="**") if token.text == "^" else token)
+        at += 1
+    return tuple(tokens)
+
+
+def _spelling(name: str, table: Table) -> str:
+    """The column of this name, however its accents are composed; or nothing."""
+    forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return next((form for form in forms if form in table.names), "")
+
+
+def _known(name: str, table: Table) -> str:
+    if not (column := _spelling(name, table)):
+        raise table.unknown(name)
+    return column
+
+
+def _name(token: Token, called: bool, table: Table) -> list[Token]:
+    """The longest dotted prefix that is a column, and then its attributes."""
+    parts = token.text.split(".")
+    for count in range(len(parts) - called, 0, -1):
+        prefix = ".".join(parts[:count])
+        if column := _spelling(prefix, table):
+            rest = token.text[len(prefix) :]
+            return [Token("column", prefix, token.at, column), Token("name", rest, token.at)][: 1 + bool(rest)]
+    return [token]
+
+
+class Parser:
+    """Recursive descent that loops over sums, so that only brackets nest.
+
+    `dot` lists the columns that `.` stands for. The intercept is the term with no atoms.
+    """
+
+    def __init__(self, formula: str, tokens: tuple[Token, ...], dot: list[str]) -> None:
+        self.formula, self.tokens, self.dot, self.at = formula, tokens, dot, 0
+        self.intercept = True
+
+    def fail(self, message: str) -> FormulaError:
+        """An error with a caret under the current token."""
+        at = self.tokens[self.at].at if self.at < len(self.tokens) else len(self.formula)
+        first = max(at - 60, 0)
+        excerpt = self.formula[first : at + 40].replace("\n", " ")
+        return FormulaError(f"{message}\n    {excerpt}\n    {' ' * (at - first)}^")
+
+    def _peek(self) -> str:
+        here = self.tokens[self.at : self.at + 1]
+        return here[0].text if here and here[0].kind == "symbol" else ""
+
+    def _accept(self, *operators: str) -> str:
+        found = self._peek() if self._peek() in operators else ""
+        self.at += bool(found)
+        return found
+
+    def response(self) -> Atom:
+        """Read up to and including the tilde."""
+        if self._peek() == "~":
+            raise self.fail("The formula needs a response, as in 'y ~ cvx(x)'.")
+        atom = self._atom()
+        if not self._accept("~"):
+            raise self.fail("Expected one response and '~', as in 'y ~ cvx(x)' or 'I(a / b) ~ x'.")
+        return atom
+
+    def terms(self) -> list[Term]:
+        """Read the right-hand side."""
+        terms = self._sum()
+        if self.at < len(self.tokens):
+            raise self.fail("Expected '+' or the end of the formula.")
+        return list(terms.values())
+
+    def _sum(self) -> Terms:
+        terms: Terms = {}
+        sign = self._accept("+", "-") or "+"
+        while sign:
+            sign = "-" if (sign == "-") != bool(self._accept("-")) else "+"
+            here = self.tokens[self.at : self.at + 1]
+            if here and here[0].kind == "number":
+                if here[0].text not in ("0", "1"):
+                    raise self.fail("Only 0 and 1 may stand alone; put arithmetic inside I().")
+                self.intercept = (here[0].text == "1") == (sign == "+")
+                self.at += 1
+            elif sign == "+":
+                for key, term in self._product().items():
+                    terms.setdefault(key, term)
+            else:
+                for key in self._product():
+                    terms.pop(key, None)
+            sign = self._accept("+", "-")
+        return terms
+
+    def _product(self) -> Terms:
+        terms = self._interaction()
+        while operator := self._accept("*", "/"):
+            right = self._interaction()
+            if operator == "*":
+                terms = _collect(*terms.values(), *right.values(), *_cross(terms, right).values())
+            else:
+                everything = _collect(sum(terms.values(), ()))
+                terms = _collect(*terms.values(), *_cross(everything, right).values())
+        return terms
+
+    def _interaction(self) -> Terms:
+        terms = self._power()
+        while self._accept(":"):
+            terms = _cross(terms, self._power())
+        return terms
+
+    def _power(self) -> Terms:
+        first = self.at
+        base = terms = self._operand()
+        if self._accept("**"):
+            if self.at == len(self.tokens) or not self.tokens[self.at].text.isdigit():
+                raise self.fail("A power of terms needs a whole number; for arithmetic use I().")
+            if len(base) == 1 and self.tokens[first].text != "(":
+                raise self.fail("A power of one term is that term; for arithmetic write I(x^2).")
+            for _ in range(min(int(self.tokens[self.at].text), len(base)) - 1):
+                terms = _collect(*terms.values(), *_cross(base, terms).values())
+            self.at += 1
+        return terms
+
+    def _operand(self) -> Terms:
+        if self._accept("("):
+            terms = self._sum()
+            if not self._accept(")"):
+                raise self.fail("Expected ')'.")
+            return terms
+        atom = self._atom()
+        if atom.source == ".":
+            return _collect(*((Atom.of_column(name),) for name in self.dot))
+        return _collect((atom,))
+
+    def _atom(self) -> Atom:
+        first = self.at
+        while self.at < len(self.tokens) and self._peek() not in (*_OPERATORS, ")"):
+            token = self.tokens[self.at]
+            if self._peek() in _CLOSERS:
+                if (end := _closing(self.tokens, self.at)) < 0:
+                    raise self.fail("This bracket is never closed.")
+                self.at = end
+            elif self.at > first and token.kind != "symbol" and self.tokens[self.at - 1].kind != "symbol" and not token.text.startswith("."):
+                raise self.fail("Expected '+' here. A name with spaces goes in `backticks`.")
+            self.at += 1
+        if self.at == first:
+            raise self.fail("Expected a column or a call here.")
+        return Atom.of(self.tokens[first : self.at])
+
+
+def _collect(*terms: Term) -> Terms:
+    collected: Terms = {}
+    for term in terms:
+        collected.setdefault(frozenset(term), term if len(term) == 1 else tuple(dict.fromkeys(term)))
+    return collected
+
+
+def _cross(left: Terms, right: Terms) -> Terms:
+    if len(left) * len(right) > 1_000_000:
+        raise FormulaError("The formula expands to over 1,000,000 interactions; name fewer terms.")
+    return _collect(*(a + b for a, b in itertools.product(left.values(), right.values())))

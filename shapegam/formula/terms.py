@@ -1,0 +1,165 @@
+"""Sorts a formula's terms into shape terms, offsets and parametric terms, and checks options."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from shapegam.errors import FormulaError, InputError, check_choice, listing, suggestion
+from shapegam.formula.expressions import label_of, untrained
+from shapegam.formula.syntax import Atom, Parser, Term, tokenise
+from shapegam.formula.table import Table
+from shapegam.shapes import MENUS, SHAPES
+
+MISSING_RULES = ("drop", "raise", "level")
+MAX_KNOTS = 1000
+_FUNCTIONS = {*list(SHAPES)[2:], *MENUS}
+_OPTIONS = ("smooth", "missing", "knots", "sp", "extrapolate", "by", "levels", "shapes")
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A shape term as the user wrote it."""
+
+    function: str
+    arguments: tuple[Atom, ...]
+    menu: tuple[str, ...]
+    by: Atom | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    by_dot: bool = False
+
+
+@dataclass(eq=False)
+class Parsed:
+    """A formula's parts. `dotted` holds the atoms of the columns that `.` stands for."""
+
+    response: Atom
+    intercept: bool
+    parametric: list[Term]
+    requests: list[Request]
+    offsets: list[Atom]
+    dotted: set[Atom]
+
+
+def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[str]) -> Parsed:
+    """Read a formula. `reserved` columns, such as the weights, are not part of `.`."""
+    if not isinstance(formula, str):
+        raise FormulaError(f"The formula is a {type(formula).__name__}; pass text such as 'y ~ cvx(x)' first, then the data.")
+    tokens = tokenise(formula, table)
+    dots = sum(token.kind == "dot" for token in tokens)
+    dot = _dot_columns(formula, table, reserved) if dots else []
+    parser = Parser(formula, tokens, dot)
+    response, terms = parser.response(), parser.terms()
+    parsed = Parsed(response, parser.intercept, [], [], [], set(map(Atom.of_column, dot)))
+    for term in terms:
+        special = [atom for atom in term if atom.function in _FUNCTIONS or atom.function == "offset"]
+        if special and len(term) > 1:
+            raise FormulaError(
+                f"{':'.join(map(label_of, term))}: {special[0].function}() cannot be part of an "
+                "interaction. For a curve per group write cvx(x, by=g)."
+            )
+        if not special:
+            parsed.parametric.append(term)
+        elif term[0].function == "offset":
+            arguments, options = term[0].arguments()
+            if len(arguments) != 1 or options:
+                raise FormulaError(f"{label_of(term[0])}: offset() takes one argument.")
+            parsed.offsets += arguments
+        else:
+            parsed.requests += _requests(term[0], dot, table, scope)
+    _refuse_repeats(parsed)
+    return parsed
+
+
+def _dot_columns(formula: str, table: Table, reserved: set[str]) -> list[str]:
+    """Every column not otherwise used. As in R, `. + a:b` keeps the main effects of a and b."""
+    tokens = tokenise(formula, table)
+    parser = Parser(formula, tokens, [])
+    response = parser.response()
+    terms = parser.terms()
+    in_interactions = {atom for term in terms if len(term) > 1 for atom in term}
+    in_terms = [response, *(atom for term in terms if len(term) == 1 for atom in term)]
+    used = {token.column for token in tokens}
+    used -= {token.column for atom in in_interactions for token in atom.tokens}
+    used |= {token.column for atom in in_terms for token in atom.tokens} | reserved
+    for before, token in zip(tokens, tokens[1:], strict=False):
+        removed_name = before.text == "-" and token.kind == "name"
+        if removed_name and token.text not in "".join(a.source for term in terms for a in term) and f"{token.text}(" not in formula:
+            raise table.unknown(token.text)
+    return [name for name in table.names if name not in used]
+
+
+def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]) -> list[Request]:
+    function = atom.function
+    arguments, written = atom.arguments()
+    for name in written:
+        if name not in _OPTIONS:
+            hint = suggestion("knots" if name == "k" else name, _OPTIONS)
+            raise FormulaError(f"{label_of(atom)} has no option {name}=.{hint} Options are {listing(_OPTIONS)}.")
+    by = written.pop("by", None)
+    options = {name: _option(value, table, scope) for name, value in written.items()}
+    try:
+        _check_options(options)
+        menu = _menu(function, options.get("shapes"))
+    except InputError as error:
+        raise FormulaError(f"{label_of(atom)}: {error}") from None
+    if len(arguments) != 1 and (function not in ("cvx", "ccv") or not arguments):
+        raise FormulaError(f"{label_of(atom)} needs one argument; only cvx() and ccv() take several.")
+    if len(arguments) > 1 and (by or set(options) - {"smooth", "sp", "missing"}):
+        raise FormulaError(f"{label_of(atom)}: a joint term takes only smooth=, sp= and missing=.")
+    request = Request(function, tuple(arguments), menu, by, options)
+    if arguments[0].source != ".":
+        return [request]
+    return [replace(request, arguments=(Atom.of_column(name),), by_dot=True) for name in dot]
+
+
+def _option(atom: Atom, table: Table, scope: Mapping[str, Any]) -> Any:
+    return untrained(atom, table, scope).run(table)
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    check_choice("missing", options.get("missing", "drop"), MISSING_RULES)
+    check_choice("extrapolate", options.get("extrapolate", "linear"), ("linear", "flat", "raise"))
+    if not isinstance(options.get("smooth", True), bool):
+        raise InputError(f"smooth={options['smooth']!r} must be True or False.")
+    sp, knots = options.get("sp"), options.get("knots")
+    if sp is not None and not (isinstance(sp, Real) and 0 <= float(sp) < np.inf):
+        raise InputError(f"sp={sp!r} must be a number from 0 up.")
+    if knots is None or (isinstance(knots, Integral) and 2 <= int(knots) <= MAX_KNOTS):
+        return
+    places = np.asarray(knots)
+    if places.ndim != 1 or places.dtype.kind not in "fiu" or not np.isfinite(places).all() or len(places) > MAX_KNOTS:
+        raise InputError(f"knots={knots!r:.60} must be a count from 2 to {MAX_KNOTS:,}, or a list of positions.")
+    options["knots"] = tuple(places.astype(float).tolist())
+
+
+def _menu(function: str, shapes: Any) -> tuple[str, ...]:
+    if shapes is None:
+        return MENUS.get(function, (function,))
+    if function not in MENUS:
+        raise InputError("only auto() and mono() take shapes=.")
+    shapes = [shapes] if isinstance(shapes, str) or not np.iterable(shapes) else list(shapes)
+    if shapes == ["all"]:
+        return tuple(SHAPES)
+    for shape in shapes or [None]:
+        check_choice("shapes", shape, SHAPES)
+    return tuple(name for name in SHAPES if name in shapes)
+
+
+def _refuse_repeats(parsed: Parsed) -> None:
+    seen: dict[tuple[Atom, Atom | None], str] = {(term[0], None): "a straight line" for term in parsed.parametric if len(term) == 1}
+    for request in parsed.requests:
+        for atom in request.arguments:
+            if atom == parsed.response:
+                raise FormulaError(f"{label_of(atom)} is the response, so it cannot be a predictor too.")
+            if (atom, request.by) in seen:
+                raise FormulaError(
+                    f"{label_of(atom)} appears twice, as {seen[atom, request.by]} and in "
+                    f"{request.function}(). Keep one; auto() chooses a shape, and inc_cvx() and "
+                    "its like ask for two at once."
+                )
+            seen[atom, request.by] = f"{request.function}()"
+    if (parsed.response,) in parsed.parametric:
+        raise FormulaError(f"{label_of(parsed.response)} is the response, so it cannot be a predictor too.")
