@@ -1,0 +1,1 @@
+"""What users get back: fits, paths and screenings, with their summaries, plots and files."""

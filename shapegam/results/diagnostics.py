@@ -1,0 +1,48 @@
+"""Residual plots."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import special
+
+from shapegam.distributions import quantile_residuals
+from shapegam.formula.frame import Frame
+from shapegam.results.figures import ACCENT, INK, dots, panels, thinned
+from shapegam.results.model import Model
+
+
+def plot_diagnostics(model: Model, frame: Frame, dispersion: float, seed: int) -> Figure:
+    """Quantile residuals are standard normal under a right model, whatever the family."""
+    problem, rng = frame.problem, np.random.default_rng(seed)
+    eta = model.link(frame.rows)
+    y, mean = problem.y, model.family.mean(eta)
+    if model.multinomial:
+        chances, observed = model.probabilities(eta), np.vstack([y, 1 - y.sum(axis=0)])
+        high, own = (np.cumsum(chances, axis=0) * observed).sum(axis=0), (chances * observed).sum(axis=0)
+        residuals = special.ndtri(np.clip(high - own * rng.random(problem.n), 1e-12, 1 - 1e-12))
+    else:
+        residuals = quantile_residuals(model.family, y[0], mean[0], problem.weights, dispersion, rng)
+    figure, (normal, against, spread, calibration) = panels(4)
+
+    ranks = np.unique(np.r_[thinned(problem.n), 0, problem.n - 1])
+    expected = special.ndtri((ranks + 0.5) / problem.n)
+    normal.plot(expected, np.sort(residuals)[ranks], ".", color=INK, ms=3)
+    normal.axline((0, 0), slope=1, color=ACCENT, lw=1)
+    normal.set(xlabel="normal quantile", ylabel="quantile residual")
+
+    rows = thinned(problem.n)
+    dots(against, eta[0, rows], residuals[rows])
+    against.axhline(0, color=ACCENT, lw=1)
+    against.set(xlabel="linear predictor", ylabel="quantile residual")
+
+    grid = np.linspace(-4, 4, 100)
+    spread.hist(residuals, bins=30, density=True, color=INK, alpha=0.35)
+    spread.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=ACCENT, lw=1)
+    spread.set(xlabel="quantile residual", ylabel="density")
+
+    weights = np.tile(problem.weights, len(y))
+    groups = np.array_split(np.argsort(mean.ravel()), min(int(np.clip(problem.n // 30, 5, 25)), problem.n))
+    fitted, seen = ([np.average(each.ravel()[g], weights=weights[g]) for g in groups] for each in (mean, y))
+    calibration.plot(fitted, seen, "o", color=INK, ms=4)
+    calibration.axline((fitted[0], fitted[0]), slope=1, color=ACCENT, lw=1)
+    calibration.set(xlabel="fitted mean, in groups", ylabel="observed mean")
+    return figure

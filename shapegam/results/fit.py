@@ -1,0 +1,320 @@
+"""The result of a fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from shapegam.errors import InputError, listing, suggestion, warn
+from shapegam.families import Family
+from shapegam.formula.frame import Frame, frame_for
+from shapegam.formula.spec import Rows
+from shapegam.pipeline import Options, Outcome
+from shapegam.resampling import bootstrap_labels
+from shapegam.results import intervals, report, saving, tables
+from shapegam.results.model import Model
+from shapegam.results.notes import notes_for
+from shapegam.results.summary import Summarised, Summary
+from shapegam.shapes import SHAPES
+from shapegam.uncertainty import Posterior, Uncertainty
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Fit(Summarised):
+    """A fitted model. Get one from `shapegam.fit`, `Path.at` or `shapegam.load`; it is immutable."""
+
+    def __init__(self, model: Model, inference: Uncertainty | saving.Stored, frame: Frame | None) -> None:
+        self._model, self._inference, self._frame = model, inference, frame
+
+    def summary(self) -> Summary:
+        """The report: prints as text, and renders as HTML in a notebook."""
+        inference = self._inference
+        return report.fit_summary(self._model, inference.statistics, self._posterior_if_any, inference.tests, self.aic)
+
+    @property
+    def formula(self) -> str:
+        """The formula, as given."""
+        return self._model.spec.formula
+
+    @property
+    def family(self) -> Family:
+        """The family: its `name`, `link_name`, and `parameter` (tweedie power, negative binomial alpha)."""
+        return self._model.family
+
+    @property
+    def pattern(self) -> pd.Series:
+        """The shape of each shape term."""
+        labels = [term.label for term in self._model.spec.terms]
+        return pd.Series(self._model.labels, pd.Index(labels, name="term"), name="shape", dtype=object)
+
+    @property
+    def selection(self) -> report.Selection | None:
+        """How the pattern was chosen; None if every shape was given."""
+        return report.selection_of(self._model)
+
+    def coef(self) -> Any:
+        """Intercept, parametric coefficients, then each curve's value at each knot.
+
+        A Series; for a multinomial, a DataFrame with a column per class but the baseline.
+        """
+        return tables.coefficients(self._model)
+
+    def coef_table(self, level: float = 0.95) -> pd.DataFrame:
+        """The parametric part: estimate, std_error, lower, upper, statistic and p_value."""
+        return intervals.coefficient_table(self._model, self._posterior_if_any, level)
+
+    def curves(self) -> pd.DataFrame:
+        """One tidy table (term, x, value, slope, ...) from which a spreadsheet reproduces the link."""
+        return tables.curve_table(self._model)
+
+    def peak(self, term: str, level: float = 0.95) -> pd.Series:
+        """Where a concave curve is highest or a convex one lowest: x, lower, upper and value."""
+        labels = list(self.pattern.index)
+        if term not in labels:
+            raise InputError(f"There is no shape term {term!r}.{suggestion(term, labels)} The model has {listing(labels)}.")
+        return intervals.peak(self._model, self._posterior, labels.index(term), level)
+
+    def predict(self, newdata: Any = None, type: str = "response") -> Any:
+        """Predictions on the index of `newdata`, or for the training rows.
+
+        Parameters
+        ----------
+        newdata
+            A table with the predictors. A row with a missing one gives NaN.
+        type
+            "response" (for a multinomial, a column of probabilities per class), "link", "class",
+            or "terms": a column per term, without the intercept and the offset.
+        """
+        return tables.predictions(self._model, *self._rows(newdata), type)
+
+    def predict_interval(self, newdata: Any = None, level: float = 0.95, kind: str = "confidence") -> pd.DataFrame:
+        """`fit`, `lower` and `upper` on the response scale, for the mean or (kind="prediction") a new row."""
+        posterior, dispersion = self._posterior, self.dispersion
+        return intervals.prediction_intervals(self._model, posterior, dispersion, *self._rows(newdata), level, kind)
+
+    def term_tests(self) -> pd.DataFrame:
+        """For each shape term: edf, p_effect (no effect), p_shape (the shape holds), and the largest violation.
+
+        Discovered shapes have no p-values, because the search has used the evidence.
+        """
+        columns = ["p_effect", "p_shape", "violation", "violation_at"]
+        table = pd.DataFrame(map(asdict, self._inference.tests), self.pattern.index, columns, float)
+        table.insert(0, "edf", self._inference.statistics.edf)
+        places = zip(self._model.spec.terms, table["violation_at"].to_numpy(), strict=True)
+        table["violation_at"] = [x if np.isnan(x) else self._model.shown(term, np.array([x]))[0] for term, x in places]
+        return table
+
+    def bootstrap(self, runs: int = 200, *, seed: int = 0, n_jobs: int | None = None, data: Any = None) -> pd.DataFrame:
+        """Each term's share of each shape when the whole procedure is repeated on resampled rows.
+
+        Clusters are resampled whole. Runs go through joblib; a loaded model needs `data`.
+        """
+        if self._model.penalty or runs < 1:
+            raise InputError("bootstrap() needs a model from fit(), and runs of at least 1.")
+        labels = np.array(bootstrap_labels(self._training(data).problem, self._model.options, runs, seed, n_jobs))
+        offered = {label for term in self._model.spec.terms for label in term.menu} | set(labels.ravel())
+        return pd.DataFrame({name: (labels == name).mean(axis=0) for name in SHAPES if name in offered}, self.pattern.index)
+
+    def plot(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        band: str | None = "pointwise",
+        level: float = 0.95,
+        scale: str = "link",
+        slopes: bool = False,
+        residuals: bool = True,
+        data: Any = None,
+    ) -> Figure:
+        """A panel per term, with its band, partial residuals and rug.
+
+        Parameters
+        ----------
+        terms
+            Which terms; by default all, bar the zero ones of a large model.
+        band, level
+            "pointwise", "simultaneous" or None, and its level.
+        scale
+            "link" shows the term's own effect. "response" shows the mean response with the other
+            terms at their average.
+        slopes
+            Draw each curve's slope instead.
+        residuals
+            Draw partial residuals, on the link scale.
+        data
+            Rows for the residuals and the rug; a loaded model has none of its own.
+        """
+        from shapegam.results import plots  # imports matplotlib
+
+        frame = self._frame if data is None else self._training(data)
+        style = plots.Style(band, level, scale, slopes, residuals)
+        posterior = self._posterior_if_any if band else None
+        return plots.plot_terms(self._model, posterior, self._inference.statistics, frame, terms, style)
+
+    def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> Figure:
+        """Quantile residuals against the normal and the fit, and observed against fitted means."""
+        from shapegam.results import diagnostics  # imports matplotlib
+
+        return diagnostics.plot_diagnostics(self._model, self._training(data), self.dispersion, seed)
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Write the model as versioned JSON, without the training rows. The write is atomic."""
+        inference = self._inference
+        saving.save(self._model, saving.Stored(inference.statistics, self._posterior_if_any, inference.tests), file)
+
+    @property
+    def fitted(self) -> Any:
+        """The fitted means of the training rows."""
+        return self.predict()
+
+    @property
+    def residuals(self) -> Any:
+        """Deviance residuals, as in R. For a multinomial: indicators minus probabilities."""
+        frame, model = self._training(None), self._model
+        problem, eta = frame.problem, model.link(frame.rows)
+        raw = problem.y - model.family.mean(eta)
+        if model.multinomial:
+            return tables.by_class(model, np.vstack([raw, -raw.sum(axis=0)]), frame.index, "residual")
+        squares = problem.weights * np.maximum(model.family.unit_deviance(problem.y, eta), 0)
+        return tables.by_class(model, np.sign(raw) * np.sqrt(squares), frame.index, "residual")
+
+    @property
+    def deviance(self) -> float:
+        """The deviance; for a gaussian response, the weighted residual sum of squares."""
+        return self._model.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of the intercept and the offset alone."""
+        return self._inference.statistics.null_deviance
+
+    @property
+    def objective(self) -> float:
+        """deviance / (2n), plus alpha x penalty for a fit from a path."""
+        return self._model.objective
+
+    @property
+    def alpha(self) -> float | None:
+        """The penalty's weight, if there is one."""
+        return self._model.options.alpha if self._model.choice is None else self._model.choice.alpha
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's estimate, or 1 for a family without one."""
+        return self._inference.statistics.dispersion
+
+    @property
+    def loglik(self) -> float:
+        """The log likelihood."""
+        return self._inference.statistics.loglik
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom of the whole linear predictor."""
+        return self._inference.statistics.total_edf
+
+    @property
+    def aic(self) -> float:
+        """As in R: an estimated dispersion or family parameter counts as one more parameter."""
+        return 2 * self._parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        """As in R."""
+        return float(np.log(self.nobs)) * self._parameters - 2 * self.loglik
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._model.nobs
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solver passed its optimality check."""
+        return self._model.converged
+
+    @property
+    def violation(self) -> float:
+        """That check's measure: the largest scaled gradient left, or a path's relative duality gap."""
+        return self._model.violation
+
+    @property
+    def _parameters(self) -> float:
+        return self.edf + self.family.has_dispersion + self.family.estimated
+
+    @property
+    def _posterior_if_any(self) -> Posterior | None:
+        return None if self._model.penalty else self._inference.posterior
+
+    @property
+    def _posterior(self) -> Posterior:
+        if self._posterior_if_any is None:
+            raise InputError("A penalised fit has no intervals, since it is shrunk on purpose. Use fit().")
+        return self._posterior_if_any
+
+    def _training(self, data: Any) -> Frame:
+        if data is not None:
+            return frame_for(self._model.spec, self._model.family, data)
+        if self._frame is None:
+            raise InputError("A loaded model holds no rows. Pass a table: predict(newdata), or data= where the method takes it.")
+        return self._frame
+
+    def _rows(self, newdata: Any) -> tuple[Rows, Any]:
+        if newdata is not None:
+            return self._model.rows(newdata)
+        frame = self._training(None)
+        return frame.rows, frame.index
+
+
+def model_of(frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0) -> Model:
+    """The model of an outcome, without notes. `cost` is alpha x penalty."""
+    problem = frame.problem
+    return Model(
+        spec=frame.spec,
+        family=outcome.family,
+        options=options,
+        labels=outcome.labels,
+        beta=outcome.beta,
+        curves=outcome.curves,
+        aliased=outcome.aliased,
+        deviance=max(outcome.deviance, 0.0),
+        objective=outcome.deviance / (2 * problem.total_weight) + cost,
+        nobs=problem.n,
+        incomplete=frame.incomplete,
+        unweighted=len(frame.used) - problem.n - frame.incomplete,
+        converged=outcome.converged,
+        violation=outcome.violation,
+        choice=outcome.choice,
+        notes=(),
+        penalty=penalty,
+    )
+
+
+def fit_of(frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0) -> Fit:
+    """Wrap an outcome, and raise its warnings."""
+    notes = notes_for(frame, outcome, options)
+    for category, text in notes:
+        if category is not None:
+            warn(text, category)
+    model = replace(model_of(frame, outcome, options, penalty, cost), notes=tuple(text for _, text in notes))
+    return Fit(model, Uncertainty(frame.problem, outcome, options.cov_type), frame)
+
+
+def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:
+    """Open a saved model. No code from the file runs, beyond arithmetic and a fixed list of functions.
+
+    Parameters
+    ----------
+    file
+        What `Fit.save` wrote.
+    functions
+        The caller's own functions that the formula uses, by name.
+    """
+    return Fit(*saving.load(file, functions or {}), None)

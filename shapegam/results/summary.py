@@ -1,0 +1,105 @@
+"""Summaries: lines and tables that print as text and render as HTML."""
+
+import html
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+_MOST_ROWS = 60
+_STYLE = "padding:1px 10px;white-space:nowrap;text-align:"
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """A heading, a table and lines of text, each optional."""
+
+    heading: str = ""
+    table: pd.DataFrame | None = None
+    lines: tuple[str, ...] = ()
+
+    def cells(self) -> tuple[list[list[str]], list[bool], list[str]]:
+        """The table as text with its header, which columns are numbers, and the lines below."""
+        if self.table is None:
+            return [], [], list(self.lines)
+        shown = self.table.head(_MOST_ROWS)
+        numeric = [False, *(pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes)]
+        names = [str(shown.index.name or ""), *map(str, shown.columns)]
+        rows = [[_cell(value, name) for value, name in zip(row, names, strict=True)] for row in shown.itertuples()]
+        more = [f"... and {len(self.table) - _MOST_ROWS:,} more rows"] * (len(self.table) > _MOST_ROWS)
+        return [names, *rows], numeric, [*more, *self.lines]
+
+
+def _cell(value: Any, column: str) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    if pd.isna(value):
+        return ""
+    if column.startswith(("p ", "p-")):
+        return "<1e-16" if value < 1e-16 else f"{value:.1e}" if value < 1e-3 else f"{value:.3f}"
+    if column in ("edf", "margin", "t", "z"):
+        return f"{value:.{1 if column == 'margin' else 2}f}" if abs(value) < 1e6 else f"{value:.3g}"
+    return f"{value + 0.0:.4g}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """A report. `print` it, or let a notebook render it."""
+
+    title: str
+    sections: tuple[Section, ...]
+
+    def __repr__(self) -> str:
+        blocks = [self.title]
+        for section in self.sections:
+            rows, numeric, lines = section.cells()
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            table = [
+                "  ".join(cell.rjust(w) if right else cell.ljust(w) for cell, w, right in zip(row, widths, numeric, strict=True)).rstrip()
+                for row in rows
+            ]
+            text = [textwrap.fill(line, 100, subsequent_indent="  ", break_long_words=False) for line in lines]
+            blocks.append("\n".join([f"{section.heading}:"] * bool(section.heading) + table + text))
+        return "\n\n".join(blocks)
+
+    def _repr_html_(self) -> str:
+        parts = [f"<h4>{html.escape(self.title)}</h4>"]
+        for section in self.sections:
+            rows, numeric, lines = section.cells()
+            if section.heading:
+                parts.append(f"<p style='margin:0.8em 0 0.2em'><b>{html.escape(section.heading)}</b></p>")
+            if rows:
+                body = [_html_row(row, numeric, "td") for row in rows[1:]]
+                parts.append(f"<table style='margin:0'><thead>{_html_row(rows[0], numeric, 'th')}</thead><tbody>{''.join(body)}</tbody></table>")
+            if lines:
+                parts.append(f"<p style='margin:0.5em 0'>{'<br>'.join(map(html.escape, lines))}</p>")
+        # The classes keep MathJax from reading a dollar sign in a name as mathematics.
+        return f"<div class='shapegam tex2jax_ignore mathjax_ignore'>{''.join(parts)}</div>"
+
+
+def _html_row(row: list[str], numeric: list[bool], tag: str) -> str:
+    cells = (
+        f"<{tag} style='{_STYLE}{'right' if right else 'left'}'>{html.escape(cell).replace('$', '<span>$</span>')}</{tag}>"
+        for cell, right in zip(row, numeric, strict=True)
+    )
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+class Summarised:
+    """A result that is immutable and shows itself as its summary."""
+
+    def summary(self) -> Summary:
+        """The report on this result."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") or name in vars(self):
+            raise AttributeError(f"A {type(self).__name__} is immutable; {name} cannot be set.")
+        super().__setattr__(name, value)

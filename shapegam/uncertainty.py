@@ -1,0 +1,171 @@
+"""From a problem and its outcome to plain records: fit statistics, posterior and tests.
+
+Intervals and tests come from a reference model: the smooth fit in which every discovered term
+is a free spline. The search then has no say in them.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from shapegam.curve import Array, Curve, Planes
+from shapegam.estimation import significance
+from shapegam.estimation.inference import Information
+from shapegam.estimation.parametric import Rebased
+from shapegam.estimation.significance import TermTest
+from shapegam.estimation.smoothing import Smoothed
+from shapegam.pipeline import Outcome, smooth_stand_in, with_labels
+from shapegam.problem import Problem
+
+_MOST_DROPPED = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Numbers of the fit itself. `edf` is for each variable; `total_edf` adds the parametric part."""
+
+    edf: tuple[float, ...]
+    total_edf: float
+    dispersion: float
+    loglik: float
+    null_deviance: float
+    average_link: Array  # (K,), without the offset
+    ranges: tuple[tuple[float, float, float], ...]  # of each parametric column: least, mean, most
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """The reference model, with the covariance of beta and then each curve's values.
+
+    `df` is that of Student's t, or infinite. `adjusted` says that the terms the search dropped
+    are allowed for in beta.
+    """
+
+    beta: Array
+    curves: tuple[Curve | None, ...]
+    covariance: Array
+    df: float
+    adjusted: bool
+
+    @cached_property
+    def slots(self) -> list[slice]:
+        """Each curve's place in the covariance."""
+        edges = np.cumsum([self.beta.size, *(len(c.knots) if c else 0 for c in self.curves)]).tolist()
+        return list(map(slice, edges, edges[1:]))
+
+
+def _counted_edf(curve: Curve | Planes) -> float:
+    """The dimension of the face on which an exact curve lies."""
+    if isinstance(curve, Planes):
+        return curve.edf
+    if curve.stepped:
+        return float(np.count_nonzero(np.diff(curve.values)))
+    slopes = curve.slopes[:-1]
+    negligible = 1e-9 * np.ptp(curve.values) / (np.ptp(curve.knots) or 1.0)
+    new = np.abs(np.diff(slopes, prepend=np.inf)) > negligible
+    return float(np.sum(new & (np.abs(slopes) > negligible)))
+
+
+def _information(smoothed: Smoothed) -> Information:
+    return Information(smoothed.program, smoothed.solution, smoothed.solution.generators)
+
+
+class Uncertainty:
+    """Computes each record when first asked for."""
+
+    def __init__(self, problem: Problem, outcome: Outcome, cov_type: str | None) -> None:
+        self.problem, self.outcome, self.cov_type = replace(problem, family=outcome.family), outcome, cov_type
+        self.discovered = [len(v.menu) > 1 and j not in outcome.constant for j, v in enumerate(problem.variables)]
+
+    def _dispersion(self, problem: Problem, eta: Array, used: float) -> float:
+        if not problem.family.has_dispersion:
+            return 1.0
+        return problem.dispersion(eta, used) if problem.n - used > 0.5 else np.nan
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        """Degrees of freedom, dispersion, log likelihood and null deviance."""
+        problem, outcome = self.problem, self.outcome
+        edf = [_counted_edf(curve) for curve in outcome.curves]
+        parametric = float(np.sum(~outcome.aliased) * problem.outputs)
+        if outcome.penalised:
+            parametric = float(np.count_nonzero(outcome.beta))
+        if outcome.smoothed is not None:
+            info = _information(outcome.smoothed[1])
+            for b, j in enumerate(with_labels(problem, outcome.labels)[1]):
+                edf[j] = float(info.edf[info.layout.slots(b)].sum())
+        elif not outcome.penalised:
+            for j, variable in enumerate(problem.variables):
+                if outcome.labels[j] != "zero" and not (variable.joint or variable.columns) and (variable.smooth or outcome.labels[j] == "s"):
+                    info, curves = self._reference_information, self._reference[2]
+                    edf[j] = float(info.edf[info.layout.slots(curves.index(j))].sum())
+        total = parametric + sum(edf)
+        for j, variable in enumerate(problem.variables):
+            edf[j] += len(variable.columns) * (outcome.labels[j] != "zero")
+        dispersion = self._dispersion(problem, outcome.eta - problem.offset, total)
+        loglik = problem.family.loglik(problem.y, outcome.eta, problem.weights, dispersion)
+        level = problem.columns[:1] if (problem.columns[:1] == 1).all() else problem.columns[:0]
+        null = smooth_stand_in(replace(problem, columns=level, variables=()), ())[1].solution
+        share, columns = problem.weights / problem.total_weight, problem.columns
+        ranges = zip(columns.min(axis=1).tolist(), (columns @ share).tolist(), columns.max(axis=1).tolist(), strict=True)
+        average = (outcome.eta - problem.offset) @ share
+        return Statistics(tuple(edf), total, dispersion, loglik, null.deviance, average, tuple(ranges))
+
+    @cached_property
+    def _adjusted(self) -> bool:
+        dropped = sum(found and label == "zero" for found, label in zip(self.discovered, self.outcome.labels, strict=True))
+        return dropped <= min(self.problem.n / 5, _MOST_DROPPED)
+
+    @cached_property
+    def _reference(self) -> tuple[Rebased, Smoothed, list[int]]:
+        outcome = self.outcome
+        if outcome.smoothed is not None and not any(self.discovered):
+            return *outcome.smoothed, with_labels(self.problem, outcome.labels)[1]
+        dropped = "lin" if self._adjusted else "zero"
+        labels = [
+            label if not found else dropped if label == "zero" else "s"
+            for found, label in zip(self.discovered, outcome.labels, strict=True)
+        ]
+        return smooth_stand_in(self.problem, labels)
+
+    @cached_property
+    def _reference_information(self) -> Information:
+        return _information(self._reference[1])
+
+    @cached_property
+    def _scale(self) -> tuple[float, float]:
+        """The reference's dispersion and residual degrees of freedom."""
+        smoothed, used = self._reference[1], float(self._reference_information.edf.sum())
+        return self._dispersion(smoothed.program.problem, smoothed.solution.eta, used), max(self.problem.n - used, 1.0)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """The reference model and its covariance, on the user's columns."""
+        rebased, smoothed, present = self._reference
+        problem, (dispersion, df) = self.problem, self._scale
+        covariance = self._reference_information.covariance(dispersion, self.cov_type)
+        back = block_diag(*[rebased.back[: len(problem.columns)]] * problem.outputs)
+        plain = smoothed.solution.beta.size
+        covariance = np.vstack([back @ covariance[:plain], covariance[plain:]])
+        covariance = np.hstack([covariance[:, :plain] @ back.T, covariance[:, plain:]])
+        curves = {j: c for j, c in zip(present, smoothed.solution.curves, strict=True) if isinstance(c, Curve)}
+        return Posterior(
+            rebased.coefficients(smoothed.solution.beta)[:, : len(problem.columns)],
+            tuple(curves.get(j) for j in range(len(problem.variables))),
+            covariance,
+            df if problem.family.quadratic and self.cov_type is None else np.inf,
+            self._adjusted,
+        )
+
+    @cached_property
+    def tests(self) -> tuple[TermTest, ...]:
+        """Tests of each given shape. A discovered one has none: the search used up the evidence."""
+        variables, results = self.problem.variables, {}
+        given = [j for j, v in enumerate(variables) if not (self.discovered[j] or v.joint or self.outcome.labels[j] == "zero")]
+        if given and not self.outcome.penalised and np.isfinite(self._scale[0]):
+            _, smoothed, present = self._reference
+            found = significance.term_tests(smoothed, [present.index(j) for j in given], *self._scale, self.cov_type)
+            results = dict(zip(given, found, strict=True))
+        return tuple(results.get(j, TermTest()) for j in range(len(variables)))
