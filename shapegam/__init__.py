@@ -1,7 +1,7 @@
 """Additive models whose curves have exactly the shapes you ask for."""
 
-from shapegam import datasets
-from shapegam.api import fit
+from shapegam import datasets, simulate
+from shapegam.api import acdc, cross_validate, fit, path
 from shapegam.errors import (
     ConvergenceWarning,
     FormulaError,
@@ -14,6 +14,33 @@ from shapegam.errors import (
     SolverError,
 )
 from shapegam.results.anova import anova
+from shapegam.results.cross_validation import CrossValidation
 from shapegam.results.fit import Fit, load
+from shapegam.results.path import Path
+from shapegam.results.screening import Screening
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "CrossValidation",
+    "Fit",
+    "FormulaError",
+    "InputError",
+    "LeakageWarning",
+    "Path",
+    "Screening",
+    "SeparationWarning",
+    "ShapeGAMError",
+    "ShapeGAMWarning",
+    "ShapeWarning",
+    "SolverError",
+    "acdc",
+    "anova",
+    "cross_validate",
+    "datasets",
+    "fit",
+    "load",
+    "path",
+    "simulate",
+]

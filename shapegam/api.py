@@ -3,28 +3,42 @@
 import sys
 from collections import ChainMap
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from shapegam.curve import Array
 from shapegam.errors import InputError, check_choice
-from shapegam.estimation.backends import SOLVERS
+from shapegam.estimation.backends import SOLVERS, backend_for
+from shapegam.estimation.parametric import orthonormalise
 from shapegam.families import resolve_family
+from shapegam.formula.folds import read_folds
 from shapegam.formula.frame import Frame, build_frame
-from shapegam.pipeline import Options, fit_problem
+from shapegam.paths import PENALTIES, PathOptions, PathSolver, with_null_family
+from shapegam.pipeline import Options, fit_problem, with_labels
+from shapegam.resampling import held_out_deviances
+from shapegam.results.cross_validation import CrossValidation
 from shapegam.results.fit import Fit, fit_of
+from shapegam.results.path import Path
+from shapegam.results.screening import Screening
+from shapegam.selection.acdc import screen
 from shapegam.selection.choose import METHODS
 
 
 def _caller_scope() -> Mapping[str, Any]:
     """The variables of whoever called the entry point; formulas may use them."""
     caller = sys._getframe(2)
-    return ChainMap(dict(caller.f_locals) if caller.f_locals is not caller.f_globals else {}, caller.f_globals)
+    return ChainMap(
+        dict(caller.f_locals) if caller.f_locals is not caller.f_globals else {}, caller.f_globals
+    )
 
 
 def _check_number(name: str, value: Any, optional: bool = False) -> None:
-    if not ((optional and value is None) or (isinstance(value, Real) and float(value) >= 0)) or (optional and value == np.inf):
+    if not ((optional and value is None) or (isinstance(value, Real) and float(value) >= 0)) or (
+        optional and value == np.inf
+    ):
         raise InputError(f"{name}={value!r} must be a number from 0 up{', or None' * optional}.")
 
 
@@ -101,11 +115,214 @@ def fit(
     _check_number("alpha", alpha, optional=True)
     _check_number("time_limit", time_limit)
     if not isinstance(smooth, bool | np.bool_):
-        raise InputError(f"smooth={smooth!r} must be True or False. For a fixed amount, write cvx(x, sp=0.01).")
+        raise InputError(
+            f"smooth={smooth!r} must be True or False. For a fixed amount, write cvx(x, sp=0.01)."
+        )
     if (cov_type == "cluster") != (groups is not None):
         raise InputError("cov_type='cluster' and groups= go together: give both, or neither.")
-    frame = _frame(formula, data, family, _caller_scope(), weights=weights, missing=missing, event=event, groups=groups, smooth=bool(smooth))
+    frame = _frame(
+        formula,
+        data,
+        family,
+        _caller_scope(),
+        weights=weights,
+        missing=missing,
+        event=event,
+        groups=groups,
+        smooth=bool(smooth),
+    )
     if frame.problem.groups is not None and not frame.problem.groups.any():
-        raise InputError("groups has one value in all rows; clustered errors need at least two clusters.")
-    options = Options(method, None if alpha is None else float(alpha), solver, float(time_limit), cov_type)
+        raise InputError(
+            "groups has one value in all rows; clustered errors need at least two clusters."
+        )
+    options = Options(
+        method, None if alpha is None else float(alpha), solver, float(time_limit), cov_type
+    )
     return fit_of(frame, fit_problem(frame.problem, options), options)
+
+
+def _decreasing(name: str, values: Any) -> Array | None:
+    """A sequence of penalties as an array, checked."""
+    if values is None:
+        return None
+    array = np.atleast_1d(values)
+    if (
+        array.ndim != 1
+        or array.dtype.kind not in "fiu"
+        or not (len(array) and np.isfinite(array).all() and array.min() >= 0)
+    ):
+        raise InputError(f"{name}={values!r:.60} must be a list of numbers from 0 up.")
+    if name == "lambdas" and (not array[0] or (np.diff(array) > 0).any()):
+        raise InputError(f"lambdas={values!r:.60} must start above 0 and never increase.")
+    return array.astype(float)
+
+
+def _path(
+    frame: Frame,
+    alphas: Any,
+    penalty: str,
+    standardize: bool,
+    q: float,
+    lambdas: Any,
+    free_linear: bool,
+    solver: str,
+) -> Path:
+    check_choice("penalty", penalty, PENALTIES)
+    check_choice("solver", solver, SOLVERS)
+    if not (isinstance(q, Real) and 0 < float(q) < 1):
+        raise InputError(f"q={q!r} must lie between 0 and 1, such as 0.1.")
+    for name, given, needs in (
+        ("lambdas", lambdas is not None, "slope"),
+        ("free_linear", free_linear, "lasso"),
+    ):
+        if given and penalty != needs:
+            raise InputError(f"{name}= is for penalty={needs!r}, not {penalty!r}.")
+    options = PathOptions(
+        penalty,
+        bool(standardize),
+        float(q),
+        _decreasing("lambdas", lambdas),
+        bool(free_linear),
+        solver,
+    )
+    frame, grid = (
+        replace(frame, problem=with_null_family(frame.problem)),
+        _decreasing("alphas", alphas),
+    )
+    tracer = PathSolver(frame.problem, options)
+    return Path(
+        frame, options, tracer.trace(None if grid is None else grid.tolist()), tracer.null.deviance
+    )
+
+
+def path(
+    formula: str,
+    data: Any,
+    *,
+    penalty: str = "slope",
+    family: Any = "gaussian",
+    weights: Any = None,
+    alphas: Any = None,
+    standardize: bool = True,
+    q: float = 0.1,
+    lambdas: Any = None,
+    free_linear: bool = False,
+    solver: str = "native",
+    missing: str = "drop",
+    event: Any = None,
+) -> Path:
+    """Minimise deviance / (2n) + alpha x penalty along a sequence of alphas.
+
+    Parameters
+    ----------
+    formula, data, family, weights, solver, missing, event
+        As in `fit`. Plain columns, factors and shape terms are penalised together.
+    penalty
+        "slope" (sorted l1 of the parts' norms), "spam" (their sum), "lasso" (total variation)
+        or "sup" (the sum of the sup norms).
+    alphas
+        By default 100 geometric steps down from the largest useful one, stopping early when
+        the deviance stops changing.
+    standardize
+        Penalise each column in units of its standard deviation.
+    q, lambdas
+        For "slope": the rate in its default weights, or the weights themselves.
+    free_linear
+        For "lasso": leave each curve's straight line unpenalised, as published.
+
+    Examples
+    --------
+    >>> import shapegam as sg
+    >>> path = sg.path("bodyfat ~ .", sg.datasets.load("bodyfat"))
+    >>> round(float(path.alphas[0]), 3)
+    2.549
+    """
+    frame = _frame(
+        formula, data, family, _caller_scope(), weights=weights, missing=missing, event=event
+    )
+    return _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
+
+
+def cross_validate(
+    formula: str,
+    data: Any,
+    *,
+    penalty: str = "slope",
+    folds: Any = 10,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    family: Any = "gaussian",
+    weights: Any = None,
+    alphas: Any = None,
+    standardize: bool = True,
+    q: float = 0.1,
+    lambdas: Any = None,
+    free_linear: bool = False,
+    solver: str = "native",
+    missing: str = "drop",
+    event: Any = None,
+) -> CrossValidation:
+    """Choose a path's alpha by held-out deviance. Other arguments are those of `path`.
+
+    Parameters
+    ----------
+    folds
+        A count, for shuffled folds that are stratified for classes. Or your own: a label for
+        each row, a column's name, (train, test) pairs of positions, or a scikit-learn splitter.
+    seed
+        Of the shuffle.
+    n_jobs
+        The number of joblib workers; folds run on the active joblib backend.
+    """
+    frame = _frame(
+        formula,
+        data,
+        family,
+        _caller_scope(),
+        weights=weights,
+        missing=missing,
+        event=event,
+        reserved=folds,
+    )
+    pairs = read_folds(folds, frame, data, seed)
+    whole = _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
+    problem = whole._frame.problem
+    deviances = held_out_deviances(problem, whole._options, whole.alphas, pairs, n_jobs)
+    return CrossValidation(
+        whole, deviances, np.array([problem.weights[test].sum() for _, test in pairs])
+    )
+
+
+def acdc(
+    formula: str,
+    data: Any,
+    *,
+    alpha: float | None = None,
+    weights: Any = None,
+    solver: str = "native",
+    missing: str = "drop",
+) -> Screening:
+    """Find the variables on which a convex regression function depends, additive or not.
+
+    Parameters
+    ----------
+    formula
+        Such as "y ~ .". Each main effect is a candidate; interactions and C() terms are
+        adjusted for.
+    alpha
+        The weight of the sup-norm penalty. None sets it just above what noise would reach.
+    data, weights, solver, missing
+        As in `fit`.
+    """
+    check_choice("solver", solver, SOLVERS)
+    _check_number("alpha", alpha, optional=True)
+    frame = _frame(
+        formula, data, "gaussian", _caller_scope(), weights=weights, missing=missing, all_open=True
+    )
+    problem = frame.problem
+    if not problem.variables or any(variable.joint for variable in problem.variables):
+        raise InputError("acdc() needs single columns to screen, as in 'y ~ x1 + x2' or 'y ~ .'.")
+    adjusted, _ = with_labels(problem, ["zero"] * len(problem.variables))
+    rebased = orthonormalise(replace(adjusted, variables=problem.variables)).problem
+    backend = None if solver == "native" else backend_for(solver, problem)
+    return Screening(frame, screen(rebased, alpha, backend), solver)

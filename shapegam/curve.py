@@ -1,10 +1,12 @@
 """Fitted terms. Each is called on its argument, and knows its knots and values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array = NDArray[Any]
 
@@ -58,10 +60,15 @@ class Planes:
         return self.sign * np.concatenate([(b @ slopes.T + heights).max(axis=1) for b in batches])
 
 
+def sum_of_curves(curves: Sequence[Curve]) -> Curve:
+    """The sum of curves over one range. Steps added to lines become lines between all knots."""
+    knots = np.unique(np.concatenate([curve.knots for curve in curves]))
+    stepped = all(curve.stepped for curve in curves)
+    return Curve(knots, np.sum([curve(knots) for curve in curves], axis=0), stepped)
+
+
 def hat_matrix(x: Array, knots: Array) -> Any:
     """The sparse matrix that takes values at the knots to a curve's values at x."""
-    from scipy import sparse  # slow to import, and a plain fit never needs it
-
     if len(knots) == 1:
         return sparse.csr_array(np.ones((len(x), 1)))
     cell = np.searchsorted(knots[1:-1], x, side="right")

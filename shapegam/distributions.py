@@ -19,7 +19,9 @@ def _compound(family: Family, mean: Array, scale: Array) -> tuple[Array, float, 
     return rate, (2 - power) / (power - 1), scale * (power - 1) * mean ** (power - 1)
 
 
-def sample(family: Family, eta: Array, weights: Array, dispersion: float, rng: np.random.Generator) -> Array:
+def sample(
+    family: Family, eta: Array, weights: Array, dispersion: float, rng: np.random.Generator
+) -> Array:
     """A response (K, n) drawn from the model."""
     mean, scale = family.mean(eta), dispersion / weights
     match family.name:
@@ -76,7 +78,14 @@ def cdf(family: Family, y: Array, mean: Array, weights: Array | float, dispersio
     return np.where(y < 0, 0.0, result)
 
 
-def quantile_residuals(family: Family, y: Array, mean: Array, weights: Array, dispersion: float, rng: np.random.Generator) -> Array:
+def quantile_residuals(
+    family: Family,
+    y: Array,
+    mean: Array,
+    weights: Array,
+    dispersion: float,
+    rng: np.random.Generator,
+) -> Array:
     """Standard normal if the model is right. Jumps of the distribution are filled at random."""
     high = cdf(family, y, mean, weights, dispersion)
     low = np.where(y == 0, 0.0, high) if family.name == "tweedie" else high
@@ -85,7 +94,9 @@ def quantile_residuals(family: Family, y: Array, mean: Array, weights: Array, di
     return special.ndtri(np.clip(rng.uniform(np.minimum(low, high), high), 1e-12, 1 - 1e-12))
 
 
-def predictive_quantile(family: Family, eta: Array, error: Array, dispersion: float, chance: float) -> Array:
+def predictive_quantile(
+    family: Family, eta: Array, error: Array, dispersion: float, chance: float
+) -> Array:
     """A quantile of a new response of weight one, whose linear predictor is itself uncertain."""
     nodes, shares = np.polynomial.hermite_e.hermegauss(9)
     means = family.mean((eta[:, None] + error[:, None] * nodes).ravel()).reshape(-1, len(nodes))
@@ -93,6 +104,8 @@ def predictive_quantile(family: Family, eta: Array, error: Array, dispersion: fl
     low, high = (means - reach).min(axis=1) - 1, (means + reach).max(axis=1) + 1
     for _ in range(50):
         middle = (low + high) / 2
-        reached = cdf(family, middle[:, None], means, 1.0, dispersion) @ shares >= chance * shares.sum()
+        reached = (
+            cdf(family, middle[:, None], means, 1.0, dispersion) @ shares >= chance * shares.sum()
+        )
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return np.rint(high) + 0.0 if family.name in DISCRETE else high

@@ -11,6 +11,8 @@ import numpy as np
 from shapegam.curve import Array, Curve, Planes
 from shapegam.estimation.backends import backend_for
 from shapegam.estimation.backfitting import backfit
+from shapegam.estimation.family_parameter import reestimate
+from shapegam.estimation.joint import gradient_ridge
 from shapegam.estimation.layout import check_slots
 from shapegam.estimation.parametric import Rebased, orthonormalise
 from shapegam.estimation.smoothing import Smoothed, fit_smooth
@@ -67,28 +69,41 @@ def is_constant(variable: Variable) -> bool:
 def with_labels(problem: Problem, labels: Sequence[str]) -> tuple[Problem, list[int]]:
     """The problem of the curves that are present, and their numbers. Dropped factors become zeros."""
     pairs = list(zip(problem.variables, labels, strict=True))
-    dropped = {j for v, _ in pairs for j in v.columns} - {j for v, label in pairs if label != "zero" for j in v.columns}
+    dropped = {j for v, _ in pairs for j in v.columns} - {
+        j for v, label in pairs if label != "zero" for j in v.columns
+    }
     columns = problem.columns
     if dropped:
         columns = columns.copy()
         columns[list(dropped)] = 0
-    present = [j for j, (variable, label) in enumerate(pairs) if label != "zero" and not variable.columns]
-    return replace(problem, columns=columns, variables=tuple(problem.variables[j] for j in present)), present
+    present = [
+        j for j, (variable, label) in enumerate(pairs) if label != "zero" and not variable.columns
+    ]
+    return replace(
+        problem, columns=columns, variables=tuple(problem.variables[j] for j in present)
+    ), present
 
 
 def fit_problem(problem: Problem, options: Options) -> Outcome:
     """Choose a label for each open variable, and fit."""
     check_slots(problem.outputs * len(problem.columns))
     constant = tuple(j for j, variable in enumerate(problem.variables) if is_constant(variable))
-    variables = tuple(replace(v, menu=("zero",)) if j in constant else v for j, v in enumerate(problem.variables))
+    variables = tuple(
+        replace(v, menu=("zero",)) if j in constant else v for j, v in enumerate(problem.variables)
+    )
     problem = replace(problem, variables=variables)
     is_open = [len(variable.menu) > 1 for variable in variables]
-    backend = backend_for(options.solver, problem, integers=options.method == "misocp" and any(is_open))
+    backend = backend_for(
+        options.solver, problem, integers=options.method == "misocp" and any(is_open)
+    )
     labels, choice = tuple(variable.menu[0] for variable in variables), None
     if any(is_open):
         if problem.family.estimated:
             roomy = 10 * sum(is_open) < problem.n
-            pilot = ["s" if unknown and roomy else label for label, unknown in zip(labels, is_open, strict=True)]
+            pilot = [
+                "s" if unknown and roomy else label
+                for label, unknown in zip(labels, is_open, strict=True)
+            ]
             problem = _with_family_parameter(problem, pilot, rounds=1)
         choice = _choose(problem, options, backend)
         labels = choice.pattern
@@ -101,15 +116,24 @@ def _choose(problem: Problem, options: Options, backend: Backend) -> Choice:
     """Selection sees factors under `auto(.)` as variables, and joint terms as quadratics."""
     joint = [j for j, variable in enumerate(problem.variables) if variable.joint]
     without_factors, _ = with_labels(problem, ["zero"] * len(problem.variables))
-    stand_in = replace(without_factors, variables=problem.variables).with_joint_terms_as_quadratics()
+    stand_in = replace(
+        without_factors, variables=problem.variables
+    ).with_joint_terms_as_quadratics()
     variables = list(problem.variables)
     for j in joint:  # an absent variable holds the place, so that numbers stay as they are
-        variables[j] = replace(variables[j], axis=replace(variables[j].axis, x=np.zeros(problem.n)), menu=("zero",))
+        variables[j] = replace(
+            variables[j], axis=replace(variables[j].axis, x=np.zeros(problem.n)), menu=("zero",)
+        )
     stand_in = orthonormalise(replace(stand_in, variables=tuple(variables))).problem
-    choice = choose(stand_in, options.method, options.alpha, options.solver, backend, options.time_limit)
+    choice = choose(
+        stand_in, options.method, options.alpha, options.solver, backend, options.time_limit
+    )
     if not joint:
         return choice
-    pattern = tuple(problem.variables[j].menu[0] if j in joint else label for j, label in enumerate(choice.pattern))
+    pattern = tuple(
+        problem.variables[j].menu[0] if j in joint else label
+        for j, label in enumerate(choice.pattern)
+    )
     return replace(choice, pattern=pattern, optimal=False, lower_bound=0.0)
 
 
@@ -123,11 +147,12 @@ def smooth_stand_in(problem: Problem, labels: Sequence[str]) -> tuple[Rebased, S
 
 def _with_family_parameter(problem: Problem, labels: Sequence[str], rounds: int = 25) -> Problem:
     """Alternate between the fit and the family's own parameter."""
-    from shapegam.estimation.family_parameter import reestimate  # imports scipy.optimize
-
     for _ in range(rounds):
         rebased, smoothed, curves = smooth_stand_in(problem, labels)
-        before, family = problem.family.parameter, reestimate(rebased.problem, smoothed.solution.eta)
+        before, family = (
+            problem.family.parameter,
+            reestimate(rebased.problem, smoothed.solution.eta),
+        )
         problem = replace(problem, family=family)
         precision = 2e-3 if curves or family.name == "tweedie" else 1e-8
         if np.isclose(before or 0.0, family.parameter or 0.0, rtol=precision, atol=0):
@@ -135,19 +160,34 @@ def _with_family_parameter(problem: Problem, labels: Sequence[str], rounds: int 
     return problem
 
 
-def _fit_labels(problem: Problem, labels: tuple[str, ...], options: Options, backend: Backend) -> Outcome:
+def _fit_labels(
+    problem: Problem, labels: tuple[str, ...], options: Options, backend: Backend
+) -> Outcome:
     reduced, present = with_labels(problem, labels)
-    fixed = [j for j in present if not problem.variables[j].joint and (problem.variables[j].smooth or labels[j] == "s")]
+    fixed = [
+        j
+        for j in present
+        if not problem.variables[j].joint and (problem.variables[j].smooth or labels[j] == "s")
+    ]
     components: dict[int, Component] = {}
     smoothed, ridge = None, 0.0
-    if fixed or (problem.smooth and not present):
+    ridged = any(problem.variables[j].joint and problem.variables[j].smooth for j in present)
+    if fixed or ridged or (problem.smooth and not present):
         rebased, smoothed, curves = smooth_stand_in(problem, labels)
-        components = {j: c for j, c in zip(curves, smoothed.program.components, strict=True) if j in fixed}
+        components = {
+            j: c for j, c in zip(curves, smoothed.program.components, strict=True) if j in fixed
+        }
     complete = smoothed is not None and len(fixed) == len(present)
     if not complete:
         rebased = orthonormalise(reduced)
         for j in set(present) - set(fixed):
-            components[j] = _exact_component(rebased.problem, problem.variables[j], labels[j])
+            variable, shape = problem.variables[j], SHAPES[labels[j]]
+            if variable.joint:
+                components[j] = Component(variable, shape, ridge=gradient_ridge(variable, smoothed))
+            else:
+                components[j] = Component(
+                    variable, shape, variable.axis.values[[0, -1]] if labels[j] == "lin" else None
+                )
     if smoothed is not None and smoothed.separable:
         ridge = np.asarray(smoothed.program.ridge)[: len(rebased.problem.columns)]  # type: ignore[assignment]
     program = Program(rebased.problem, tuple(components[j] for j in present), ridge)
@@ -158,8 +198,19 @@ def _fit_labels(problem: Problem, labels: tuple[str, ...], options: Options, bac
     else:
         solution = backend(program, None)
     outcome = assemble(problem, labels, present, rebased, solution)
-    given = [j for j in present if len(problem.variables[j].menu) == 1 and not problem.variables[j].joint]
-    trends = {j: opposing_trend(rebased.problem, solution.eta, problem.variables[j], SHAPES[labels[j]], outcome.curves[j]) for j in given}
+    given = [
+        j for j in present if len(problem.variables[j].menu) == 1 and not problem.variables[j].joint
+    ]
+    trends = {
+        j: opposing_trend(
+            rebased.problem,
+            solution.eta,
+            problem.variables[j],
+            SHAPES[labels[j]],
+            outcome.curves[j],
+        )
+        for j in given
+    }
     return replace(
         outcome,
         separable=smoothed is not None and smoothed.separable,
@@ -168,21 +219,21 @@ def _fit_labels(problem: Problem, labels: tuple[str, ...], options: Options, bac
     )
 
 
-def _exact_component(problem: Problem, variable: Variable, label: str) -> Component:
-    if variable.joint:
-        from shapegam.estimation.joint_ridge import joint_component  # imports scipy.sparse
-
-        return joint_component(problem, variable)
-    return Component(variable, SHAPES[label], variable.axis.values[[0, -1]] if label == "lin" else None)
-
-
-def assemble(problem: Problem, labels: Sequence[str], present: Sequence[int], rebased: Rebased, solution: Solution) -> Outcome:
+def assemble(
+    problem: Problem,
+    labels: Sequence[str],
+    present: Sequence[int],
+    rebased: Rebased,
+    solution: Solution,
+) -> Outcome:
     """A solution in the user's coordinates, with a flat curve for each absent variable."""
     curves = dict(zip(present, solution.curves, strict=True))
     return Outcome(
         labels=tuple(labels),
         beta=rebased.coefficients(solution.beta),
-        curves=tuple(curves[j] if j in curves else flat_curve(v) for j, v in enumerate(problem.variables)),
+        curves=tuple(
+            curves[j] if j in curves else flat_curve(v) for j, v in enumerate(problem.variables)
+        ),
         eta=solution.eta + rebased.problem.offset,
         deviance=solution.deviance,
         family=problem.family,

@@ -67,6 +67,12 @@ class Axis:
         _, first, place = np.unique(cells, axis=0, return_index=True, return_inverse=True)
         return self.x[first], place.ravel(), spread
 
+    def quadratic_columns(self) -> Array:
+        """For a joint term: its standardised arguments, their squares and their products."""
+        x = ((self.x - self.x.mean(axis=0)) / self.points[2]).T
+        first, second = np.triu_indices(len(x))
+        return self.times(np.vstack([x, x[first] * x[second]]))
+
     def times(self, rows: Array, power: int = 1) -> Array:
         """Row values multiplied by a power of the multiplier."""
         return rows if self.by is None else rows * self.by**power
@@ -128,6 +134,11 @@ class Problem:
         return len(self.y)
 
     @cached_property
+    def has_intercept(self) -> bool:
+        """Whether the first parametric column is all ones."""
+        return len(self.columns) > 0 and bool((self.columns[0] == 1).all())
+
+    @cached_property
     def total_weight(self) -> float:
         """The n of deviance / (2n)."""
         return float(self.weights.sum())
@@ -156,9 +167,7 @@ class Problem:
         """The problem with a free quadratic surface, as parametric columns, for each joint term."""
         columns = [self.columns]
         for axis in dict.fromkeys(v.axis for v in self.variables if v.joint):
-            x = (axis.x - axis.x.mean(axis=0)).T
-            first, second = np.triu_indices(len(x))
-            columns.append(axis.times(np.vstack([x, x[first] * x[second]])))
+            columns.append(axis.quadratic_columns())
         if len(columns) == 1:
             return self
         curves = tuple(v for v in self.variables if not v.joint)

@@ -12,7 +12,9 @@ Result = TypeVar("Result")
 QUIET_SECONDS = 3.0
 
 
-def progress(description: str, items: Iterable[Any] | None = None, total: float | None = None) -> Any:
+def progress(
+    description: str, items: Iterable[Any] | None = None, total: float | None = None
+) -> Any:
     """A tqdm bar that appears after a few seconds and leaves no trace."""
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
     return tqdm(items, description, total, leave=False, delay=QUIET_SECONDS, bar_format=layout)
@@ -24,6 +26,8 @@ def run_jobs(
     """Map `work` over the items on the active joblib backend, keeping their order."""
     import joblib  # slow to import, and most sessions never need it
 
-    jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")(joblib.delayed(work)(item) for item in items)
+    jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")(
+        joblib.delayed(work)(item) for item in items
+    )
     with threadpool_limits(1, "blas"):  # rounding must not depend on where a job ran
         return list(progress(description, jobs, len(items)))

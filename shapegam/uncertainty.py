@@ -52,7 +52,9 @@ class Posterior:
     @cached_property
     def slots(self) -> list[slice]:
         """Each curve's place in the covariance."""
-        edges = np.cumsum([self.beta.size, *(len(c.knots) if c else 0 for c in self.curves)]).tolist()
+        edges = np.cumsum(
+            [self.beta.size, *(len(c.knots) if c else 0 for c in self.curves)]
+        ).tolist()
         return list(map(slice, edges, edges[1:]))
 
 
@@ -76,8 +78,14 @@ class Uncertainty:
     """Computes each record when first asked for."""
 
     def __init__(self, problem: Problem, outcome: Outcome, cov_type: str | None) -> None:
-        self.problem, self.outcome, self.cov_type = replace(problem, family=outcome.family), outcome, cov_type
-        self.discovered = [len(v.menu) > 1 and j not in outcome.constant for j, v in enumerate(problem.variables)]
+        self.problem, self.outcome, self.cov_type = (
+            replace(problem, family=outcome.family),
+            outcome,
+            cov_type,
+        )
+        self.discovered = [
+            len(v.menu) > 1 and j not in outcome.constant for j, v in enumerate(problem.variables)
+        ]
 
     def _dispersion(self, problem: Problem, eta: Array, used: float) -> float:
         if not problem.family.has_dispersion:
@@ -98,7 +106,11 @@ class Uncertainty:
                 edf[j] = float(info.edf[info.layout.slots(b)].sum())
         elif not outcome.penalised:
             for j, variable in enumerate(problem.variables):
-                if outcome.labels[j] != "zero" and not (variable.joint or variable.columns) and (variable.smooth or outcome.labels[j] == "s"):
+                if (
+                    outcome.labels[j] != "zero"
+                    and not (variable.joint or variable.columns)
+                    and (variable.smooth or outcome.labels[j] == "s")
+                ):
                     info, curves = self._reference_information, self._reference[2]
                     edf[j] = float(info.edf[info.layout.slots(curves.index(j))].sum())
         total = parametric + sum(edf)
@@ -106,16 +118,26 @@ class Uncertainty:
             edf[j] += len(variable.columns) * (outcome.labels[j] != "zero")
         dispersion = self._dispersion(problem, outcome.eta - problem.offset, total)
         loglik = problem.family.loglik(problem.y, outcome.eta, problem.weights, dispersion)
-        level = problem.columns[:1] if (problem.columns[:1] == 1).all() else problem.columns[:0]
+        level = problem.columns[: problem.has_intercept]
         null = smooth_stand_in(replace(problem, columns=level, variables=()), ())[1].solution
         share, columns = problem.weights / problem.total_weight, problem.columns
-        ranges = zip(columns.min(axis=1).tolist(), (columns @ share).tolist(), columns.max(axis=1).tolist(), strict=True)
+        ranges = zip(
+            columns.min(axis=1).tolist(),
+            (columns @ share).tolist(),
+            columns.max(axis=1).tolist(),
+            strict=True,
+        )
         average = (outcome.eta - problem.offset) @ share
-        return Statistics(tuple(edf), total, dispersion, loglik, null.deviance, average, tuple(ranges))
+        return Statistics(
+            tuple(edf), total, dispersion, loglik, null.deviance, average, tuple(ranges)
+        )
 
     @cached_property
     def _adjusted(self) -> bool:
-        dropped = sum(found and label == "zero" for found, label in zip(self.discovered, self.outcome.labels, strict=True))
+        dropped = sum(
+            found and label == "zero"
+            for found, label in zip(self.discovered, self.outcome.labels, strict=True)
+        )
         return dropped <= min(self.problem.n / 5, _MOST_DROPPED)
 
     @cached_property
@@ -138,7 +160,9 @@ class Uncertainty:
     def _scale(self) -> tuple[float, float]:
         """The reference's dispersion and residual degrees of freedom."""
         smoothed, used = self._reference[1], float(self._reference_information.edf.sum())
-        return self._dispersion(smoothed.program.problem, smoothed.solution.eta, used), max(self.problem.n - used, 1.0)
+        return self._dispersion(smoothed.program.problem, smoothed.solution.eta, used), max(
+            self.problem.n - used, 1.0
+        )
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -146,13 +170,23 @@ class Uncertainty:
         rebased, smoothed, present = self._reference
         problem, (dispersion, df) = self.problem, self._scale
         covariance = self._reference_information.covariance(dispersion, self.cov_type)
-        back = block_diag(*[rebased.back[: len(problem.columns)]] * problem.outputs)
+        # A dropped factor is allowed for, and then held at its mean like a dropped curve.
+        held = np.eye(len(rebased.means), len(problem.columns))
+        dropped = np.flatnonzero(self.outcome.aliased & problem.has_intercept)
+        held[dropped, dropped], held[dropped, :1] = 0.0, rebased.means[dropped, None]
+        back = block_diag(
+            *[(rebased.unscale(np.eye(rebased.back.shape[1])) @ held).T] * problem.outputs
+        )
         plain = smoothed.solution.beta.size
         covariance = np.vstack([back @ covariance[:plain], covariance[plain:]])
         covariance = np.hstack([covariance[:, :plain] @ back.T, covariance[:, plain:]])
-        curves = {j: c for j, c in zip(present, smoothed.solution.curves, strict=True) if isinstance(c, Curve)}
+        curves = {
+            j: c
+            for j, c in zip(present, smoothed.solution.curves, strict=True)
+            if isinstance(c, Curve)
+        }
         return Posterior(
-            rebased.coefficients(smoothed.solution.beta)[:, : len(problem.columns)],
+            rebased.coefficients(smoothed.solution.beta) @ held,
             tuple(curves.get(j) for j in range(len(problem.variables))),
             covariance,
             df if problem.family.quadratic and self.cov_type is None else np.inf,
@@ -163,9 +197,15 @@ class Uncertainty:
     def tests(self) -> tuple[TermTest, ...]:
         """Tests of each given shape. A discovered one has none: the search used up the evidence."""
         variables, results = self.problem.variables, {}
-        given = [j for j, v in enumerate(variables) if not (self.discovered[j] or v.joint or self.outcome.labels[j] == "zero")]
+        given = [
+            j
+            for j, v in enumerate(variables)
+            if not (self.discovered[j] or v.joint or self.outcome.labels[j] == "zero")
+        ]
         if given and not self.outcome.penalised and np.isfinite(self._scale[0]):
             _, smoothed, present = self._reference
-            found = significance.term_tests(smoothed, [present.index(j) for j in given], *self._scale, self.cov_type)
+            found = significance.term_tests(
+                smoothed, [present.index(j) for j in given], *self._scale, self.cov_type
+            )
             results = dict(zip(given, found, strict=True))
         return tuple(results.get(j, TermTest()) for j in range(len(variables)))

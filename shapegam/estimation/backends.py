@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from shapegam.estimation.joint import JointSolver
 from shapegam.estimation.native import Solver
 from shapegam.problem import Problem
 from shapegam.program import Backend, Program, Solution
@@ -10,12 +11,8 @@ SOLVERS = ("native", "mosek", "clarabel", "scip")
 
 
 def solve_natively(program: Program, start: Solution | None = None) -> Solution:
-    """The active-set solver; the interior-point one for joint terms and the sup norm."""
-    kind = Solver
-    if any(component.sup or component.variable.joint for component in program.components):
-        from shapegam.estimation.coupled import CoupledSolver  # imports scipy.sparse
-
-        kind = CoupledSolver
+    """The active-set solver; with an interior-point step for joint terms."""
+    kind = JointSolver if any(c.variable.joint for c in program.components) else Solver
     return kind(program, start.generators if start else ()).solve(start)
 
 

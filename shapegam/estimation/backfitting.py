@@ -51,7 +51,9 @@ class Backfitter:
     @property
     def objective(self) -> float:
         """Half the deviance plus the parts' penalties."""
-        return self.program.problem.deviance(self.eta) / 2 + sum(s.penalty for _, s in self.parts.values())
+        return self.program.problem.deviance(self.eta) / 2 + sum(
+            s.penalty for _, s in self.parts.values()
+        )
 
     def settle(self, tolerance: float = _TOLERANCE) -> bool:
         """Cycle until the objective stops falling; say whether it did."""

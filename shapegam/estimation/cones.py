@@ -62,3 +62,25 @@ def table_curve(component: Component, table: Array, values: Array) -> Curve:
     knots, values = knots[keep], values[keep]
     last_of_its_place = np.append(knots[1:] > knots[:-1], True)
     return Curve(knots[last_of_its_place], values[last_of_its_place], component.stepped)
+
+
+def largest_gradient(component: Component, weights: Array, score: Array) -> float:
+    """The largest product of the score with any generator of an exact curve, of a sign it may take."""
+    axis, shape = component.variable.axis, component.shape
+    pull = np.bincount(axis.rank, axis.times(score[component.variable.output]), len(axis.values))
+    mass = np.bincount(axis.rank, axis.times(weights, 2), len(axis.values))
+    sides = (
+        {gen.STEP: shape.slope}
+        if component.by_steps
+        else dict(zip((gen.RIGHT, gen.LEFT), shape.hinge_signs, strict=True))
+    )
+    start, share, largest = np.array([0, len(pull)]), axis.centred * mass / mass.sum(), 0.0
+    for kind, sign in sides.items():
+        table = gen.new_table(axis.values, kind, sign)
+        if kind == gen.RIGHT:
+            table[0, gen.SIGN] = shape.slope  # the straight line
+        gradient = gen.to_generators(pull[:, None], table, start, share)[:, 0]
+        signs = table[:, gen.SIGN]
+        gains = np.where(signs == EITHER, np.abs(gradient), signs * gradient)
+        largest = max(largest, float(gains[signs != OFF].max(initial=0.0)))
+    return largest

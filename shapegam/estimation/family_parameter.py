@@ -34,7 +34,11 @@ def _power(y: Array, mean: Array, weights: Array) -> float:
         return float(value) / len(y) if np.isfinite(value) else 1e10
 
     start = [1.5, np.log(np.mean(weights * (y - mean) ** 2 / mean**1.5) + 1e-12)]
-    return float(optimize.minimize(loss, start, bounds=[(1.02, 1.98), (None, None)], options={"ftol": 1e-10}).x[0])
+    return float(
+        optimize.minimize(
+            loss, start, bounds=[(1.02, 1.98), (None, None)], options={"ftol": 1e-10}
+        ).x[0]
+    )
 
 
 def reestimate(problem: Problem, eta: Array) -> Family:

@@ -18,7 +18,9 @@ from shapegam.shapes import EITHER, OFF
 from shapegam.solvers import generators as gen
 
 
-def sparse_design(columns: Array, outputs: int, curves: Sequence[tuple[Axis | None, Array, int]], mix: Array) -> Any:
+def sparse_design(
+    columns: Array, outputs: int, curves: Sequence[tuple[Axis | None, Array, int]], mix: Array
+) -> Any:
     """The rows of sum_k mix[k] * (linear predictor k), over the slots.
 
     A curve is its axis (None leaves it out), its knots and its output.
@@ -35,13 +37,18 @@ def sparse_design(columns: Array, outputs: int, curves: Sequence[tuple[Axis | No
 class Information:
     """The curvature of a program at its solution, over the generators in use."""
 
-    def __init__(self, program: Program, solution: Solution, generators: Sequence[Array | None]) -> None:
+    def __init__(
+        self, program: Program, solution: Solution, generators: Sequence[Array | None]
+    ) -> None:
         self.problem, self.solution = program.problem, solution
         self.solver = solver = Solver(program, generators)
         solver.table[: solver.layout.plain, gen.COEF] = solution.beta.ravel()
         self.table, self.layout = solver.table, solver.layout
         self.system = solver.system(Working.at(self.problem, solution.eta))
-        self.penalty, self.pull = solver.quadratic_penalty() or (0 * self.system.gram, 0 * self.system.moment)
+        self.penalty, self.pull = solver.quadratic_penalty() or (
+            0 * self.system.gram,
+            0 * self.system.moment,
+        )
         self.penalised = self.system.gram + self.penalty
         self.used = self.table[:, gen.SIGN] != OFF
 
@@ -63,8 +70,13 @@ class Information:
     def score_variance(self, cov_type: str, used: float) -> Array:
         """The sandwich's filling over the generators, with statsmodels' small-sample factors."""
         problem, layout, n = self.problem, self.layout, self.problem.n
-        curves = [(v.axis, knots, v.output) for v, knots in zip(layout.variables, layout.knots, strict=True)]
-        scores = sparse_design(problem.columns, problem.outputs, curves, problem.working(self.solution.eta)[1])
+        curves = [
+            (v.axis, knots, v.output)
+            for v, knots in zip(layout.variables, layout.knots, strict=True)
+        ]
+        scores = sparse_design(
+            problem.columns, problem.outputs, curves, problem.working(self.solution.eta)[1]
+        )
         factor = n / max(n - used, 1.0) if problem.family.quadratic else 1.0
         if cov_type == "cluster":
             assert problem.groups is not None

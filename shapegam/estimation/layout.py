@@ -91,7 +91,9 @@ class Layout:
         """B'WB and B'target over the slots."""
         rows = (*self._curves, self.problem.columns, weight, target)
         parts = across_cores(
-            lambda span: hats.cross_products(*rows, *span), row_ranges(self.problem.n), self.problem.n
+            lambda span: hats.cross_products(*rows, *span),
+            row_ranges(self.problem.n),
+            self.problem.n,
         )
         half, moment = parts[0]
         for more_half, more_moment in parts[1:]:

@@ -41,7 +41,9 @@ class Solver:
         self.growing = [b for b, component in enumerate(components) if self._grows(component)]
         tables = [
             self._first_table(component, warm)
-            for component, warm in zip(components, generators or [None] * len(components), strict=True)
+            for component, warm in zip(
+                components, generators or [None] * len(components), strict=True
+            )
         ]
         self.table = cones.parametric_table(program)
         self._install(tables, range(len(components)))
@@ -81,7 +83,10 @@ class Solver:
         if self._system is None or self._system.working is not working:
             layout = self.layout
             if self._parametric is None or self._parametric[0] is not working:
-                self._parametric = working, layout.parametric_products(working.weight, working.target)
+                self._parametric = (
+                    working,
+                    layout.parametric_products(working.weight, working.target),
+                )
             gram, moment = layout.products(working.weight, working.target, self._parametric[1])
             reduced = cones.reduce_system(gram, moment, self.table, layout.start, layout.share)
             self._system = System(working, (gram, moment), *reduced)

@@ -15,65 +15,74 @@ _ALIASED = 1e-7  # as in R's lm
 class Rebased:
     """A problem on new columns, with the overall level moved into its offset.
 
-    The new columns are `back.T @ old`. `level` (K, new) holds the coefficients of that level.
+    The new columns are `back.T @ (old - means)`; a vector `back` is a diagonal matrix. `level`
+    (K, new) holds the coefficients of that overall level.
     """
 
     problem: Problem
     back: Array
+    means: Array
     level: Array
-    constant: bool  # whether the first new column is the intercept
+
+    def unscale(self, beta: Array) -> Array:
+        """The linear map from the new coefficients to the user's, along the last axis."""
+        old = beta @ self.back.T if self.back.ndim == 2 else beta * self.back
+        old[:, :1] -= (old @ self.means)[:, None]
+        return old
 
     def coefficients(self, beta: Array) -> Array:
         """Coefficients of the user's columns."""
-        return (beta + self.level) @ self.back.T
+        return self.unscale(beta + self.level)
 
     @property
     def aliased(self) -> Array:
         """Which of the user's columns were left out, as combinations of earlier ones."""
-        return ~self.back.any(axis=1)
+        return ~self.back.any(axis=1) if self.back.ndim == 2 else self.back == 0
 
 
-def _centred(problem: Problem) -> tuple[Array, Array, bool]:
-    """Columns centred on an intercept in the first, if there is one, and the map back."""
-    columns, back = problem.columns, np.eye(len(problem.columns))
-    constant = len(columns) > 0 and bool((columns[0] == 1).all())
-    if constant and len(columns) > 1:
-        # Subtracting a member first makes a constant column exactly zero.
-        shifted = columns - columns[:, :1]
-        means = shifted @ problem.weights / problem.total_weight
-        back[0, 1:] = -(columns[:, 0] + means)[1:]
-        columns = shifted
-        columns -= means[:, None]
-        columns[0] = 1.0
-    return columns, back, constant
+def _centred(problem: Problem) -> tuple[Array, Array]:
+    """Columns centred on an intercept in the first, if there is one, and their means."""
+    columns = problem.columns
+    if not problem.has_intercept or len(columns) == 1:
+        return columns, np.zeros(len(columns))
+    # Subtracting a member first makes a constant column exactly zero.
+    centred = columns - columns[:, :1]
+    rest = centred @ problem.weights / problem.total_weight
+    centred -= rest[:, None]
+    centred[0] = 1.0
+    return centred, np.append(0.0, (columns[:, 0] + rest)[1:])
 
 
-def _rebased(problem: Problem, columns: Array, back: Array, constant: bool) -> Rebased:
+def _rebased(problem: Problem, columns: Array, back: Array, means: Array, level: Array) -> Rebased:
+    """`level` holds the coefficients of the new columns that come nearest to a constant."""
     share = problem.weights / problem.total_weight
     mean = problem.y @ share
-    if not problem.family.quadratic:  # stay inside the family when every response is at its edge
-        mean = np.where(mean == 0, 0.1 / problem.n, mean)
-        if problem.family.name == "binomial":
-            mean = np.minimum(mean, 1 - 0.1 / problem.n)
-    overall = problem.family.link(mean[:, None])[:, 0] - problem.offset @ share
-    level = np.outer(overall, np.eye(1, len(columns))[0] if constant else columns @ share)
-    offset = problem.offset + (overall[:, None] if constant else level @ columns)
-    return Rebased(replace(problem, columns=columns, offset=offset), back, level, constant)
+    if problem.family.name in ("binomial", "multinomial"):  # stay finite when a class is absent
+        mean = (mean + 1e-6) / (1 + 1e-6 * (len(mean) + 1))
+    elif not problem.family.quadratic:
+        mean = np.where(mean == 0, 1e-6, mean)
+    overall = problem.family.link(mean[:, None]) - (problem.offset @ share)[:, None]
+    offset = problem.offset + (overall if problem.has_intercept else overall * (level @ columns))
+    return Rebased(replace(problem, columns=columns, offset=offset), back, means, overall * level)
 
 
 def orthonormalise(problem: Problem) -> Rebased:
     """Columns that are uncorrelated and of unit mean square. Aliased ones are left out."""
-    columns, back, constant = _centred(problem)
-    if len(columns) == int(constant):
-        return _rebased(problem, columns, back, constant)
-    weighted = (columns * np.sqrt(problem.weights / problem.total_weight)).T
-    triangle = np.linalg.qr(weighted, mode="r")
-    kept = _independent(triangle)
-    if len(kept) < len(columns):
-        triangle = np.linalg.qr(triangle[:, kept], mode="r")
-    triangle = triangle * np.sign(np.diag(triangle))[:, None]
-    inverse = solve_triangular(triangle, np.eye(len(kept)))
-    return _rebased(problem, inverse.T @ columns[kept], back[:, kept] @ inverse, constant)
+    (columns, means), share = _centred(problem), problem.weights / problem.total_weight
+    back = np.eye(len(columns))
+    if len(columns) > problem.has_intercept:
+        triangle = np.linalg.qr((columns * np.sqrt(share)).T, mode="r")
+        kept = _independent(triangle)
+        if len(kept) < len(columns):
+            triangle = np.linalg.qr(triangle[:, kept], mode="r")
+        inverse = solve_triangular(
+            triangle * np.sign(np.diag(triangle))[:, None], np.eye(len(kept))
+        )
+        columns, back = inverse.T @ columns[kept], back[:, kept] @ inverse
+    if not problem.has_intercept:
+        return _rebased(problem, columns, back, means, columns @ share)
+    columns[0] = 1.0
+    return _rebased(problem, columns, back, means, np.eye(1, len(columns))[0])
 
 
 def _independent(triangle: Array) -> Array:
@@ -95,13 +104,9 @@ def _independent(triangle: Array) -> Array:
 
 def standardise(problem: Problem, scale: bool) -> Rebased:
     """Columns centred, and divided by their population standard deviation if asked."""
-    columns, back, constant = _centred(problem)
-    if scale:
-        squares = np.einsum("jn,jn,n->j", columns, columns, problem.weights)
-        spread = np.where(squares > 0, np.sqrt(squares / problem.total_weight), 1.0)
-        spread[: int(constant)] = 1.0
-        columns, back = columns / spread[:, None], back / spread
-    rebased = _rebased(problem, columns, back, constant)
-    if constant:
-        return rebased
-    return Rebased(replace(problem, columns=columns), back, 0 * rebased.level, constant)
+    columns, means = _centred(problem)
+    squares = np.einsum("jn,jn,n->j", columns, columns, problem.weights) / problem.total_weight
+    back = (squares > 0) / np.sqrt(np.where(scale & (squares > 0), squares, 1.0))
+    back[: problem.has_intercept] = 1.0
+    level = np.eye(1, len(columns))[0] * problem.has_intercept
+    return _rebased(problem, columns * back[:, None], back, means, level)

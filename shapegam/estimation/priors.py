@@ -104,7 +104,9 @@ def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
     for each in (scale,) if warped is None else (scale, warped):
         kind = _kinds(each)[0]
         root, trend = _beyond_trend(kind, precision), kind.trend
-        covariance += signal * (root @ root.T + 3 * np.outer(trend, trend) / (trend @ precision @ trend))
+        covariance += signal * (
+            root @ root.T + 3 * np.outer(trend, trend) / (trend @ precision @ trend)
+        )
     return Prior(np.zeros(len(precision)), _floored(covariance, precision))
 
 
@@ -122,7 +124,9 @@ def learn_prior(knots: Array, shape: Shape, precision: Array, moment: Array) -> 
     y = solve_triangular(whiten, moment, trans="T", check_finite=False)
     signal = max(y @ y - len(y), 0.0) + 4
     smallest = min(_SMOOTHEST * signal, 0.3)
-    sizes = np.geomspace(smallest, _ROUGHEST * signal, 1 + round(np.log(_ROUGHEST * signal / smallest) / 1.6))
+    sizes = np.geomspace(
+        smallest, _ROUGHEST * signal, 1 + round(np.log(_ROUGHEST * signal / smallest) / 1.6)
+    )
     rows = np.vstack([y, features @ whiten.T, y])
     shares = np.append(_TREND, np.full(len(features), _FEATURE))
     signs, odds = np.append(0, signs), np.append(0.0, odds)
@@ -133,7 +137,9 @@ def learn_prior(knots: Array, shape: Shape, precision: Array, moment: Array) -> 
         white_root, rows[0] = whiten @ root, whiten @ kind.trend
         spectrum, axes = np.linalg.eigh(white_root @ white_root.T)
         slab = np.maximum(np.sum(rows[:-1] ** 2, axis=1), 1e-300) / (shares * signal)
-        evidence, dual, mean, square = explore(np.maximum(spectrum, 0), sizes, rows @ axes, slab, signs, odds)
+        evidence, dual, mean, square = explore(
+            np.maximum(spectrum, 0), sizes, rows @ axes, slab, signs, odds
+        )
         weight = np.exp(evidence - evidence.max()).ravel()
         evidences.append(evidence.max() + np.log(weight.sum() * kind.weight))
         weight /= weight.sum()

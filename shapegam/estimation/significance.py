@@ -51,11 +51,17 @@ def _tail(statistic: float, dimensions: Array, df: float) -> float:
     free, statistic = dimensions[dimensions > 0], max(statistic, 0.0)
     if statistic < 1e-8:
         return 1.0
-    tails = special.chdtrc(free, statistic) if np.isinf(df) else special.fdtrc(free, df, statistic / free)
+    tails = (
+        special.chdtrc(free, statistic)
+        if np.isinf(df)
+        else special.fdtrc(free, df, statistic / free)
+    )
     return float(tails.sum() / len(dimensions))
 
 
-def _cone_test(component: Component, places: Array, rises: Array, precision: Array, df: float) -> TermTest:
+def _cone_test(
+    component: Component, places: Array, rises: Array, precision: Array, df: float
+) -> TermTest:
     """Test rises between bins, normal with this precision, against zero and against the cone."""
     table = cones.first_table(replace(component, knots=places))
     basis = gen.slope_matrix(table) * np.diff(places)[:, None]
@@ -85,7 +91,9 @@ def _cone_test(component: Component, places: Array, rises: Array, precision: Arr
     return TermTest(p_effect, p_shape, float(breach.max()), float(places[breach.argmax()]))
 
 
-def term_tests(smoothed: Smoothed, tested: list[int], dispersion: float, df: float, cov_type: str | None) -> list[TermTest]:
+def term_tests(
+    smoothed: Smoothed, tested: list[int], dispersion: float, df: float, cov_type: str | None
+) -> list[TermTest]:
     """Test the given components, each allowing for all the other terms."""
     program, solution = smoothed.program, smoothed.solution
     problem, count = program.problem, len(program.components)
@@ -94,7 +102,11 @@ def term_tests(smoothed: Smoothed, tested: list[int], dispersion: float, df: flo
     info = Information(extended, solution, [*solution.generators, *[None] * len(binned)])
     layout, weight = info.layout, info.system.working.weight
     gradient = info.system.moment + info.pull - info.penalised @ info.table[:, gen.COEF]
-    filling = None if cov_type is None else info.score_variance(cov_type, problem.n - df) + dispersion * info.penalty
+    filling = (
+        None
+        if cov_type is None
+        else info.score_variance(cov_type, problem.n - df) + dispersion * info.penalty
+    )
     model = np.flatnonzero(info.used[: layout.start[count]])
     inverse = invert(info.penalised[np.ix_(model, model)])
     results = []
@@ -102,7 +114,11 @@ def term_tests(smoothed: Smoothed, tested: list[int], dispersion: float, df: flo
         component, variable = program.components[b], program.components[b].variable
         own = np.arange(layout.start[place] + 1, layout.start[place + 1])
         # The bins stand in for the curve, bar the level of an uncentred one.
-        replaced = (model >= layout.start[b]) & (model < layout.start[b + 1]) & (info.table[model, gen.KIND] != gen.CONSTANT)
+        replaced = (
+            (model >= layout.start[b])
+            & (model < layout.start[b + 1])
+            & (info.table[model, gen.KIND] != gen.CONSTANT)
+        )
         others = model[~replaced]
         cross, link = info.penalised[np.ix_(own, others)], inverse[np.ix_(~replaced, replaced)]
         adjust = cross @ inverse[np.ix_(~replaced, ~replaced)]  # the others' own inverse, by blocks
@@ -110,11 +126,18 @@ def term_tests(smoothed: Smoothed, tested: list[int], dispersion: float, df: flo
         net = info.penalised[np.ix_(own, own)] - adjust @ info.penalised[np.ix_(others, own)]
         which = bins.variable.axis.x.astype(np.intp)
         mass = variable.axis.times(weight[variable.output, variable.output] + 1e-300, 2)
-        places, means = (np.bincount(which, mass * each) / np.bincount(which, mass) for each in (variable.axis.x, solution.curves[b](variable.axis.x)))
+        places, means = (
+            np.bincount(which, mass * each) / np.bincount(which, mass)
+            for each in (variable.axis.x, solution.curves[b](variable.axis.x))
+        )
         rises = np.diff(means) + invert(net) @ (gradient[own] - adjust @ gradient[others])
         precision = net / dispersion
         if filling is not None:
             both, signs = np.r_[own, others], np.hstack([np.eye(len(own)), -adjust])
             precision = net @ invert(signs @ filling[np.ix_(both, both)] @ signs.T) @ net
-        results.append(_cone_test(component, places, rises, precision, df if problem.family.has_dispersion else np.inf))
+        results.append(
+            _cone_test(
+                component, places, rises, precision, df if problem.family.has_dispersion else np.inf
+            )
+        )
     return results

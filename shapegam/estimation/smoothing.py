@@ -52,7 +52,9 @@ def _first_component(problem: Problem, variable: Variable, label: str, curves: i
     span = knots[-1] - knots[0]
     widths = (knots[2:] - knots[:-2]) / (2 * span)
     root = span * np.sqrt(variable.sp * problem.total_weight / widths)
-    return Component(variable, SHAPES[label], knots, root[:, None] * np.diff(np.eye(len(knots) - 1), axis=0))
+    return Component(
+        variable, SHAPES[label], knots, root[:, None] * np.diff(np.eye(len(knots) - 1), axis=0)
+    )
 
 
 def _with_prior(component: Component, prior: priors.Prior, dispersion: float) -> Component:
@@ -68,18 +70,27 @@ class _Tuner:
     def __init__(self, solver: Solver) -> None:
         self.solver, layout = solver, solver.layout
         self.components = list(solver.program.components)
-        self.tuned = [b for b, c in enumerate(self.components) if len(layout.knots[b]) > 2 and c.roughness is None]
+        self.tuned = [
+            b
+            for b, c in enumerate(self.components)
+            if len(layout.knots[b]) > 2 and c.roughness is None
+        ]
         self.table = solver.table.copy()
         self.table[layout.plain :, gen.KIND] = gen.STEP
         # A curve's first step is its level, which only an uncentred curve has.
         self.free = np.ones(len(self.table), dtype=bool)
         self.free[layout.start[:-1]] = [not c.variable.axis.centred for c in self.components]
         stops = np.cumsum(self.free)[layout.start[1:] - 1].tolist()
-        self.slots = [slice(stop - len(knots) + 1, stop) for stop, knots in zip(stops, layout.knots, strict=True)]
+        self.slots = [
+            slice(stop - len(knots) + 1, stop)
+            for stop, knots in zip(stops, layout.knots, strict=True)
+        ]
 
     def _system(self, working: Working) -> tuple[Array, Array]:
         layout = self.solver.layout
-        gram, moment = cones.reduce_system(*self.solver.system(working).hats, self.table, layout.start, layout.share)
+        gram, moment = cones.reduce_system(
+            *self.solver.system(working).hats, self.table, layout.start, layout.share
+        )
         return gram[self.free][:, self.free], moment[self.free]
 
     def _install(self, chosen: dict[int, priors.Prior], dispersion: float) -> None:
@@ -103,7 +114,9 @@ class _Tuner:
         penalised, pulled = gram.copy(), moment.copy()
         plain = np.arange(self.solver.layout.plain).reshape(problem.outputs, -1)
         penalised[plain, plain] += program.ridge
-        for component, slots, knots in zip(self.components, self.slots, self.solver.layout.knots, strict=True):
+        for component, slots, knots in zip(
+            self.components, self.slots, self.solver.layout.knots, strict=True
+        ):
             if component.roughness is not None:
                 root = component.roughness / np.diff(knots)
                 penalised[slots, slots] += root.T @ root
@@ -111,20 +124,30 @@ class _Tuner:
         inverse = invert(penalised)
         coef, used = inverse @ pulled, float(np.vdot(inverse, gram))
         if problem.family.quadratic:
-            deviance = max(problem.null_deviance - coef @ (2 * moment - gram @ coef), 1e-10 * problem.null_deviance)
+            deviance = max(
+                problem.null_deviance - coef @ (2 * moment - gram @ coef),
+                1e-10 * problem.null_deviance,
+            )
             dispersion = deviance / max(problem.n - used, 1.0) or 1.0
         else:
-            deviance, dispersion = problem.deviance(working.eta), problem.dispersion(working.eta, used)
+            deviance, dispersion = (
+                problem.deviance(working.eta),
+                problem.dispersion(working.eta, used),
+            )
             dispersion = dispersion if problem.family.has_dispersion else max(dispersion, 1.0)
         chosen = {}
         for b in self.tuned:
             slots, component = self.slots[b], self.components[b]
             # What the data say about this curve once the other terms have had their share.
             marginal = invert(inverse[slots, slots])
-            precision = _definite(marginal - penalised[slots, slots] + gram[slots, slots], gram[slots, slots])
+            precision = _definite(
+                marginal - penalised[slots, slots] + gram[slots, slots], gram[slots, slots]
+            )
             own_moment = marginal @ coef[slots] - pulled[slots] + moment[slots]
             knots = self.solver.layout.knots[b]
-            chosen[b] = priors.learn_prior(knots, component.shape, precision / dispersion, own_moment / dispersion)
+            chosen[b] = priors.learn_prior(
+                knots, component.shape, precision / dispersion, own_moment / dispersion
+            )
         self._install(chosen, dispersion)
         return float(deviance)
 
@@ -141,7 +164,10 @@ def _definite(matrix: Array, like: Array | None = None) -> Array:
 
 def _classes_split(problem: Problem, solution: Solution) -> bool:
     """Whether the fit ranks each row's own class first."""
-    if problem.family.name not in ("binomial", "multinomial") or problem.family.link_name != "logit":
+    if (
+        problem.family.name not in ("binomial", "multinomial")
+        or problem.family.link_name != "logit"
+    ):
         return False
     eta = solution.eta + problem.offset
     return bool(((problem.y * eta).sum(axis=0) == np.maximum(eta.max(axis=0), 0)).all())
@@ -151,9 +177,11 @@ def _held_back(program: Program) -> Program:
     """The program with a weak ridge on whatever straight line was free."""
     problem, precision = program.problem, _SEPARATION_SPREAD**-2
     ridge = np.full(len(problem.columns), precision)
-    ridge[(problem.columns == problem.columns[:, :1]).all(axis=1)] /= 100
+    ridge[: problem.has_intercept] /= 100
     components = tuple(
-        replace(c, ridge=precision / problem.total_weight) if c.roughness is None or c.variable.sp is not None else c
+        replace(c, ridge=precision / problem.total_weight)
+        if c.roughness is None or c.variable.sp is not None
+        else c
         for c in program.components
     )
     return Program(problem, components, ridge)
@@ -162,7 +190,10 @@ def _held_back(program: Program) -> Program:
 def fit_smooth(problem: Problem, labels: Sequence[str]) -> Smoothed:
     """Fit each variable with its label. The parametric columns must be orthonormal."""
     curves = sum(label != "lin" for label in labels)
-    components = (_first_component(problem, v, label, curves or 1) for v, label in zip(problem.variables, labels, strict=True))
+    components = (
+        _first_component(problem, v, label, curves or 1)
+        for v, label in zip(problem.variables, labels, strict=True)
+    )
     solver = Solver(Program(problem, tuple(components)))
     tuner, working = _Tuner(solver), Working.at(problem)
     if tuner.tuned:

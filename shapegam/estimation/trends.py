@@ -10,10 +10,14 @@ _ROWS = 20_000
 _STRONG = 3.5  # standard errors
 
 
-def opposing_trend(problem: Problem, eta: Array, variable: Variable, shape: Shape, curve: Curve | Planes) -> str:
+def opposing_trend(
+    problem: Problem, eta: Array, variable: Variable, shape: Shape, curve: Curve | Planes
+) -> str:
     """The word for a trend in the residuals that outweighs the curve and breaks its shape, if any."""
     rows, axis, k = slice(None, None, 1 + problem.n // _ROWS), variable.axis, variable.output
-    weight, score = problem.family.working(problem.y[:, rows], eta[:, rows] + problem.offset[:, rows], problem.weights[rows])
+    weight, score = problem.family.working(
+        problem.y[:, rows], eta[:, rows] + problem.offset[:, rows], problem.weights[rows]
+    )
     by = 1.0 if axis.by is None else axis.by[rows]
     weight, score, x = weight[k, k] * by * by, score[k] * by, axis.x[rows]
     low, high = axis.quantiles[[len(axis.quantiles) // 50, -1 - len(axis.quantiles) // 50]]
@@ -23,7 +27,10 @@ def opposing_trend(problem: Problem, eta: Array, variable: Variable, shape: Shap
     bowl = line**2 - share @ line**2 - line * (share @ line**3) / (share @ line**2 or 1.0)
     fitted = curve(x)
     size = weight @ (fitted - share @ fitted) ** 2
-    for sign, trend, words in ((shape.slope, line, ("falls", "rises")), (shape.bend, bowl, ("is concave", "is convex"))):
+    for sign, trend, words in (
+        (shape.slope, line, ("falls", "rises")),
+        (shape.bend, bowl, ("is concave", "is convex")),
+    ):
         terms = score * trend
         against = -sign * terms.sum() if abs(sign) == 1 else 0.0
         if against > _STRONG * np.sqrt(terms @ terms) and against**2 > size * (weight @ trend**2):

@@ -46,7 +46,9 @@ def code_terms(
     # patsy codes each set of terms that share their numeric features apart from the others.
     buckets: dict[frozenset[int], list[tuple[int, ...]]] = {frozenset(): []}
     for term in terms:
-        buckets.setdefault(frozenset(f for f in term if features[f].kind != "factor"), []).append(term)
+        buckets.setdefault(frozenset(f for f in term if features[f].kind != "factor"), []).append(
+            term
+        )
     blocks = []
     for numeric, bucket in buckets.items():
         if len(bucket) == 1 and len(bucket[0]) == len(numeric):
@@ -58,7 +60,9 @@ def code_terms(
     return blocks
 
 
-def _numeric_block(term: tuple[int, ...], features: Sequence[Feature], widths: Sequence[int]) -> Block:
+def _numeric_block(
+    term: tuple[int, ...], features: Sequence[Feature], widths: Sequence[int]
+) -> Block:
     label = ":".join([features[f].label for f in term]) or "Intercept"
     if all(widths[f] == 1 for f in term):
         return Block(label, (label,), term, (None,) * len(term))
@@ -72,9 +76,13 @@ def _numeric_block(term: tuple[int, ...], features: Sequence[Feature], widths: S
 
 def _coded_blocks(terms: list[patsy.Term]) -> list[Block]:
     try:
-        (design,) = patsy.design_matrix_builders([terms], lambda: iter([{}]), patsy.EvalEnvironment([]))
+        (design,) = patsy.design_matrix_builders(
+            [terms], lambda: iter([{}]), patsy.EvalEnvironment([])
+        )
     except patsy.PatsyError as error:
-        raise FormulaError(f"Cannot code {' + '.join(t.name() for t in terms)}: {error.message}.") from None
+        raise FormulaError(
+            f"Cannot code {' + '.join(t.name() for t in terms)}: {error.message}."
+        ) from None
     names = iter(design.column_names)
     return [
         Block(

@@ -57,7 +57,10 @@ class Contrasted(NamedTuple):
 
 
 _TRAINING_ONLY = TRANSFORMS | {"C": Contrasted}
-_TRAINING_ONLY |= {name: getattr(patsy, name) for name in ("Treatment", "Poly", "Sum", "Helmert", "Diff", "ContrastMatrix")}
+_TRAINING_ONLY |= {
+    name: getattr(patsy, name)
+    for name in ("Treatment", "Poly", "Sum", "Helmert", "Diff", "ContrastMatrix")
+}
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,14 @@ class Expression:
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot take lambdas or functions from a notebook.
         outside = _Pickled(self.outside) if self.outside else {}
-        return Expression, (self.label, self.source, self.columns, self.learnt, outside, self.whole_column)
+        return Expression, (
+            self.label,
+            self.source,
+            self.columns,
+            self.learnt,
+            outside,
+            self.whole_column,
+        )
 
     @cached_property
     def bare(self) -> bool:
@@ -126,12 +136,16 @@ class Expression:
             return Column(np.full(table.n, np.nan))
         raw = self.run(table.take(keep))
         if np.ndim(raw) == 0 or len(raw) != keep.sum():
-            raise FormulaError(f"{self.label} gives {raw!r:.60}; a term needs one value for each row.")
+            raise FormulaError(
+                f"{self.label} gives {raw!r:.60}; a term needs one value for each row."
+            )
         column = read_column(np.asarray(raw, float) if np.ndim(raw) == 2 else raw, self.label)
         values = np.full((table.n, *column.values.shape[1:]), np.nan)
         values[keep] = column.values
         if np.isnan(column.values).any():
-            self.refuse(table, np.flatnonzero(keep)[np.nonzero(np.isnan(column.values))[0][0]], "undefined")
+            self.refuse(
+                table, np.flatnonzero(keep)[np.nonzero(np.isnan(column.values))[0][0]], "undefined"
+            )
         return Column(values, column.kind, column.levels)
 
     def refuse(self, table: Table, row: int, what: str) -> None:
@@ -175,7 +189,9 @@ def untrained(atom: Atom, table: Table, scope: Mapping[str, Any]) -> Expression:
         source = ast.unparse(ast.parse(" ".join(pieces), mode="eval"))
     except SyntaxError as error:
         typed = " ".join(token.text for token in atom.tokens)
-        raise FormulaError(f"Cannot read {typed}: {error.msg}. Odd names go in `backticks`.") from None
+        raise FormulaError(
+            f"Cannot read {typed}: {error.msg}. Odd names go in `backticks`."
+        ) from None
     return Expression(label_of(atom), source, columns, outside=outside)
 
 
@@ -207,7 +223,9 @@ def _resolve(
         raise FormulaError(f"{root}() must be a term of its own, as in 'y ~ {root}(x) + z'.")
     elif called and not dot:
         known = [*list(SHAPES)[2:], *MENUS, "offset", *own]
-        raise FormulaError(f"There is no function {root}().{suggestion(root, known)} Shapes are {', '.join(known[:11])}.")
+        raise FormulaError(
+            f"There is no function {root}().{suggestion(root, known)} Shapes are {', '.join(known[:11])}."
+        )
     else:
         raise table.unknown(name)
     return name
@@ -232,7 +250,9 @@ class _Freezer(ast.NodeTransformer):
     def value(self, node: ast.AST, **more: Any) -> Any:
         old = self.expression
         outside = {**old.outside, **more}
-        return Expression(old.label, ast.unparse(node), old.columns, tuple(self.learnt), outside).run(self.table)
+        return Expression(
+            old.label, ast.unparse(node), old.columns, tuple(self.learnt), outside
+        ).run(self.table)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -269,7 +289,13 @@ def train(expression: Expression, table: Table) -> tuple[Expression, Contrasted 
         contrasted, tree = freezer.value(tree), tree.args[0]
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     outside = {name: value for name, value in expression.outside.items() if name in used}
-    fields = (expression.label, ast.unparse(tree), expression.columns, tuple(freezer.learnt), outside)
+    fields = (
+        expression.label,
+        ast.unparse(tree),
+        expression.columns,
+        tuple(freezer.learnt),
+        outside,
+    )
     trained = Expression(*fields)
     if (outside or not_on_the_list(trained)) and _depends_on_batch(trained, table):
         trained = Expression(*fields, whole_column=True)
@@ -278,7 +304,10 @@ def train(expression: Expression, table: Table) -> tuple[Expression, Contrasted 
 
 def _depends_on_batch(expression: Expression, table: Table) -> bool:
     half = np.arange(table.n) % 2 == 1
-    whole, part = np.asarray(expression.run(table))[half], np.asarray(expression.run(table.take(half)))
+    whole, part = (
+        np.asarray(expression.run(table))[half],
+        np.asarray(expression.run(table.take(half))),
+    )
     if whole.shape != part.shape or whole.dtype.kind != "f":
         return not np.array_equal(whole, part)
     return not np.allclose(whole, part, rtol=1e-9, atol=0, equal_nan=True)
@@ -301,7 +330,9 @@ def not_on_the_list(expression: Expression) -> str:
             owner = ast.unparse(node.value)
             if owner == "np":
                 return "" if node.attr in NUMPY_FUNCTIONS else ast.unparse(node)
-            if node.attr == "transform" and owner in map("learnt[{}]".format, range(len(expression.learnt))):
+            if node.attr == "transform" and owner in map(
+                "learnt[{}]".format, range(len(expression.learnt))
+            ):
                 return ""
             return check(node.value) if node.attr in METHODS else f".{node.attr}"
         if not isinstance(node, _ARITHMETIC):

@@ -14,7 +14,9 @@ from shapegam.formula.table import Column, Table, from_days, plain
 
 MISSING_LEVEL = "(missing)"
 
-_NUMBER_LIKE = re.compile(r"[(<>~≤≥=\"' ]*[-+−]?[$€£¥]?\s*[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£¥)\"-]*")
+_NUMBER_LIKE = re.compile(
+    r"[(<>~≤≥=\"' ]*[-+−]?[$€£¥]?\s*[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£¥)\"-]*"
+)
 _DATE_LIKE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
 _ID_NAME = re.compile(r"(?i:(.*[_ .])?id|index|row|Unnamed: \d+)|.*[a-z](Id|ID)")
 
@@ -50,7 +52,11 @@ class Feature:
         if self.kind == "factor":
             return self._codes(column if column.labelled else column.as_labels())
         if column.kind != self.kind:
-            if column.kind in ("category", "ordered", "boolean") and self.kind == "number" and not any(isinstance(v, str) for v in column.levels):
+            if (
+                column.kind in ("category", "ordered", "boolean")
+                and self.kind == "number"
+                and not any(isinstance(v, str) for v in column.levels)
+            ):
                 column = Column(np.array([*column.levels, np.nan], dtype=float)[column.codes()])
             elif not np.isnan(column.values).all():
                 raise not_numbers(self.label, column, self.kind)
@@ -60,7 +66,9 @@ class Feature:
 
     def _codes(self, column: Column) -> Array:
         place = {level: float(code) for code, level in enumerate(self.levels)}
-        codes = np.array([*(place.get(level, -1.0) for level in column.levels), np.nan])[column.codes()]
+        codes = np.array([*(place.get(level, -1.0) for level in column.levels), np.nan])[
+            column.codes()
+        ]
         if (codes < 0).any():
             unseen = column.levels[int(column.values[np.argmax(codes < 0)])]
             raise InputError(
@@ -80,7 +88,9 @@ def not_numbers(label: str, column: Column, wanted: str = "number") -> InputErro
     """The error for a column that should have held numbers."""
     if not column.labelled:
         return InputError(f"{label} holds {column.kind}s, but the model was fitted on {wanted}s.")
-    texts = [level for level in column.as_labels().levels if isinstance(level, str)] or list(column.levels)
+    texts = [level for level in column.as_labels().levels if isinstance(level, str)] or list(
+        column.levels
+    )
     odd = next((text for text in texts if not re.fullmatch(r"[-+]?[\d.]+", str(text))), texts[0])
     if wanted == "date" or _DATE_LIKE.fullmatch(str(odd)):
         advice = "Convert dates with pd.to_datetime."
@@ -100,13 +110,19 @@ def mostly_numbers(column: Column) -> bool:
     sample = np.flatnonzero(counts)[:: 1 + len(counts) // 500]
     texts = [str(column.levels[k]) for k in sample]
     numeric = np.array([bool(_NUMBER_LIKE.fullmatch(t) or _DATE_LIKE.fullmatch(t)) for t in texts])
-    return bool(len(texts)) and (numeric.mean() > 0.7 or np.average(numeric, weights=counts[sample]) > 0.9)
+    return bool(len(texts)) and (
+        numeric.mean() > 0.7 or np.average(numeric, weights=counts[sample]) > 0.9
+    )
 
 
 def check_factor(label: str, column: Column, by_dot: bool) -> None:
     """Refuse a factor that was not asked for and is more likely numbers or names."""
     count, rows = len(column.levels), len(column.values)
-    if (column.kind == "text" or count > 100) and mostly_numbers(column) and isinstance(column.levels[-1], str):
+    if (
+        (column.kind == "text" or count > 100)
+        and mostly_numbers(column)
+        and isinstance(column.levels[-1], str)
+    ):
         raise not_numbers(label, column)
     one_a_row = count > max(rows / 2, 10) or count == rows > 4
     if (by_dot and count > 100) or (one_a_row and (by_dot or column.kind == "text")):
@@ -120,7 +136,11 @@ def check_factor(label: str, column: Column, by_dot: bool) -> None:
 def check_not_row_number(name: str, column: Column) -> None:
     """Refuse a numeric ID that `.` would take in."""
     values = column.values
-    if _ID_NAME.fullmatch(name) and len(np.unique(values)) == len(values) and not (values % 1).any():
+    if (
+        _ID_NAME.fullmatch(name)
+        and len(np.unique(values)) == len(values)
+        and not (values % 1).any()
+    ):
         raise InputError(
             f"{name!r} has a different whole number in every row, such as {values[0]:.0f}, like "
             f"an ID. Leave it out with - `{name}`, or name it as a term of its own."
@@ -140,5 +160,7 @@ def with_missing_level(feature: Feature, values: Array, as_level: bool) -> Featu
     if np.isnan(values).all():
         raise InputError(f"{feature.label} is missing in every row; leave it out.")
     if as_level:
-        return replace(feature, levels=(*feature.levels, MISSING_LEVEL), fill=float(len(feature.levels)))
+        return replace(
+            feature, levels=(*feature.levels, MISSING_LEVEL), fill=float(len(feature.levels))
+        )
     return replace(feature, fill=float(np.nanmean(values)))

@@ -36,6 +36,11 @@ class Frame:
     used: Array
     incomplete: int
 
+    @property
+    def unweighted(self) -> int:
+        """The number of rows of weight zero."""
+        return len(self.used) - self.problem.n - self.incomplete
+
 
 def build_frame(
     formula: str,
@@ -49,17 +54,26 @@ def build_frame(
     groups: Any = None,
     smooth: bool = True,
     reserved: Any = None,
+    all_open: bool = False,
 ) -> Frame:
-    """Read a formula and a table. `scope` holds the caller's variables and functions."""
+    """Read a formula and a table.
+
+    `scope` holds the caller's variables and functions. A `reserved` column stays out of `.`.
+    With `all_open`, plain main effects are read as if inside `auto()`.
+    """
     check_choice("missing", missing, MISSING_RULES)
     whole = Table(data)
     named = {name for name in (weights, groups, reserved) if isinstance(name, str)}
     parsed = parse(formula, whole, scope, named)
+    if all_open:
+        parsed.open_main_effects()
     rules = _missing_rules(parsed, missing)
     expressions = {atom: untrained(atom, whole, scope) for atom in rules}
     prior = read_weights(weights, whole)
     clusters = None if groups is None else whole.vector(groups, "groups").as_labels().values
-    lacking = {"the weights": np.isnan(prior)} | ({} if clusters is None else {"the groups": np.isnan(clusters)})
+    lacking = {"the weights": np.isnan(prior)} | (
+        {} if clusters is None else {"the groups": np.isnan(clusters)}
+    )
     used, incomplete = _mask(whole, expressions, rules, missing, lacking, prior != 0)
     table = whole.take(used)
 
@@ -140,10 +154,18 @@ def _mask(
     used = weighted & ~incomplete
     if not used.any():
         worst = sorted(lacking, key=lambda label: -lacking[label].sum())[:3]
-        causes = [f"{label} is missing in {lacking[label].sum()}" for label in worst if lacking[label].any()]
+        causes = [
+            f"{label} is missing in {lacking[label].sum()}"
+            for label in worst
+            if lacking[label].any()
+        ]
         causes += [f"the weight is 0 in {(~weighted).sum()}"] * (not weighted.all())
-        advice = " Leave out the emptiest columns, or use missing='level'." if incomplete.any() else ""
-        raise InputError(f"No rows are left of {table.n}: {'; '.join(causes) or 'the table is empty'}.{advice}")
+        advice = (
+            " Leave out the emptiest columns, or use missing='level'." if incomplete.any() else ""
+        )
+        raise InputError(
+            f"No rows are left of {table.n}: {'; '.join(causes) or 'the table is empty'}.{advice}"
+        )
     return used, int(incomplete.sum())
 
 
@@ -151,7 +173,11 @@ class _Builder:
     """Learns each feature once, then lays out the blocks and the shape terms."""
 
     def __init__(
-        self, parsed: Parsed, table: Table, expressions: dict[Atom, Expression], rules: dict[Atom, str]
+        self,
+        parsed: Parsed,
+        table: Table,
+        expressions: dict[Atom, Expression],
+        rules: dict[Atom, str],
     ) -> None:
         self.parsed, self.table, self.expressions, self.rules = parsed, table, expressions, rules
         self.features: list[Feature] = []
@@ -178,19 +204,25 @@ class _Builder:
         else:
             feature = Feature(expression, column.kind)
         if len(feature.levels) > MAX_LEVELS:
-            raise InputError(f"{feature.label} has {len(feature.levels):,} levels; the limit is {MAX_LEVELS:,}.")
+            raise InputError(
+                f"{feature.label} has {len(feature.levels):,} levels; the limit is {MAX_LEVELS:,}."
+            )
         if column.kind == "number" and atom in self.parsed.dotted:
             features.check_not_row_number(expression.label, column)
         values = feature.numbers(column, self.table)
         if self.rules[atom] == "level":
-            feature = features.with_missing_level(feature, values, feature.kind == "factor" and not numeric)
+            feature = features.with_missing_level(
+                feature, values, feature.kind == "factor" and not numeric
+            )
         self.features.append(feature)
         self.values.append(values)
         return self.known.setdefault((atom, bool(numeric)), len(self.features) - 1)
 
     def plan(self, classes: tuple[Any, ...], smooth: bool) -> tuple[list[Block], list[ShapeTerm]]:
         """The parametric blocks, and a shape term for each request, level and class."""
-        parametric = [()] * self.parsed.intercept + [tuple(map(self._feature, term)) for term in self.parsed.parametric]
+        parametric = [()] * self.parsed.intercept + [
+            tuple(map(self._feature, term)) for term in self.parsed.parametric
+        ]
         planned: list[ShapeTerm] = []
         optional = {}
         for request in self.parsed.requests:
@@ -198,9 +230,15 @@ class _Builder:
             if request.by_dot and self.table[first.tokens[0].column].labelled:
                 feature = self._feature(first)
                 parametric.append((feature,))
-                if len(request.menu) > 1 and "zero" in request.menu and len(self.features[feature].levels) > 1:
+                if (
+                    len(request.menu) > 1
+                    and "zero" in request.menu
+                    and len(self.features[feature].levels) > 1
+                ):
                     optional[len(planned)] = feature
-                    planned.append(ShapeTerm(label_of(first), request.function, (feature,), ("zero", "lin")))
+                    planned.append(
+                        ShapeTerm(label_of(first), request.function, (feature,), ("zero", "lin"))
+                    )
             else:
                 multipliers = {term.by for term in planned} if request.by else set()
                 planned += self._shape_terms(request, smooth, parametric, multipliers)
@@ -220,11 +258,17 @@ class _Builder:
         return blocks, planned
 
     def _shape_terms(
-        self, request: Request, smooth: bool, parametric: list[tuple[int, ...]], multipliers: set[int | None]
+        self,
+        request: Request,
+        smooth: bool,
+        parametric: list[tuple[int, ...]],
+        multipliers: set[int | None],
     ) -> list[ShapeTerm]:
         options = request.options
         levels = options.get("levels")
-        arguments = tuple(self._feature(atom, request.function, levels) for atom in request.arguments)
+        arguments = tuple(
+            self._feature(atom, request.function, levels) for atom in request.arguments
+        )
         label = ",".join(self._short_label(f) for f in arguments)
         term = ShapeTerm(
             label,
@@ -243,7 +287,9 @@ class _Builder:
         label += f":{self._short_label(by)}"
         if self.features[by].kind != "factor":
             # The curve's level is the multiplier's main effect, which one term can hold.
-            return [replace(term, label=label, by=by, centred=(by,) in parametric or by in multipliers)]
+            return [
+                replace(term, label=label, by=by, centred=(by,) in parametric or by in multipliers)
+            ]
         parametric.append((by,))
         return [
             replace(term, label=f"{label}[{level}]", by=by, level=code)

@@ -23,11 +23,23 @@ def read_response(
     if event is not None and family.name != "binomial":
         raise InputError(f"event={event!r} is for family='binomial', not {family.name!r}.")
     if column.values.ndim > 1:
-        raise InputError(f"{label} has several columns; give one, such as a proportion with weights=.")
-    if family.name == "multinomial" or (family.name == "binomial" and (column.labelled or event is not None)):
+        raise InputError(
+            f"{label} has several columns; give one, such as a proportion with weights=."
+        )
+    if family.name == "multinomial" or (
+        family.name == "binomial" and (column.labelled or event is not None)
+    ):
         feature = features.factor(expression, column)
-        return feature, feature.numbers(column, table), _classes(label, feature.levels, family, event)
-    if column.kind == "text" and len(column.levels) <= MAX_CLASSES and not features.mostly_numbers(column):
+        return (
+            feature,
+            feature.numbers(column, table),
+            _classes(label, feature.levels, family, event),
+        )
+    if (
+        column.kind == "text"
+        and len(column.levels) <= MAX_CLASSES
+        and not features.mostly_numbers(column)
+    ):
         raise InputError(
             f"{label} holds the labels {listing(column.levels)}, but family={family.name!r} needs "
             "numbers. Use family='binomial' for two labels, or 'multinomial' for more."
@@ -57,7 +69,9 @@ def _classes(label: str, levels: tuple[Any, ...], family: Family, event: Any) ->
     if event is None:
         return levels
     if plain(event) not in levels:
-        raise InputError(f"event={event!r} is not one of {listing(levels)}.{suggestion(event, levels)}")
+        raise InputError(
+            f"event={event!r} is not one of {listing(levels)}.{suggestion(event, levels)}"
+        )
     return tuple(sorted(levels, key=lambda level: level == plain(event)))
 
 

@@ -113,7 +113,12 @@ class Rows:
     def block(self, block: Block) -> Array:
         """A block's columns, (width, n)."""
         if block.indicator:
-            return np.isnan(self.raw(block.features[0])).reshape(self.n, -1 if self.n else 1).T[:1].astype(float)
+            return (
+                np.isnan(self.raw(block.features[0]))
+                .reshape(self.n, -1 if self.n else 1)
+                .T[:1]
+                .astype(float)
+            )
         product = None
         for feature, contrast in zip(block.features, block.contrasts, strict=True):
             values = self.filled(feature)
@@ -123,7 +128,11 @@ class Rows:
                 padded = np.vstack([contrast, np.full(contrast.shape[1], np.nan)])
                 part = padded.T[:, np.nan_to_num(values, nan=-1).astype(np.intp)]
             # As in patsy, the first feature's columns vary fastest.
-            product = part if product is None else (part[:, None] * product).reshape(len(part) * len(product), self.n)
+            product = (
+                part
+                if product is None
+                else (part[:, None] * product).reshape(len(part) * len(product), self.n)
+            )
         return np.ones((1, self.n)) if product is None else product
 
     def columns(self) -> Array:
@@ -133,12 +142,24 @@ class Rows:
             matrix[span] = self.block(block)
         return matrix
 
-    def problem(self, response: Array, weights: Array, family: Family, clusters: Array | None) -> Problem:
+    def problem(
+        self, response: Array, weights: Array, family: Family, clusters: Array | None
+    ) -> Problem:
         """The arrays for the layers below, given the response feature's numbers."""
         spec = self.spec
         y = spec.encode_response(response, family.name == "multinomial")
         variables = tuple(
-            Variable(t.label, self.axis(t), t.menu, t.output, t.smooth, t.knots, t.sp, t.may_escape, t.columns)
+            Variable(
+                t.label,
+                self.axis(t),
+                t.menu,
+                t.output,
+                t.smooth,
+                t.knots,
+                t.sp,
+                t.may_escape,
+                t.columns,
+            )
             for t in spec.terms
         )
         groups = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
@@ -160,7 +181,11 @@ class Rows:
                 if self.spec.features[feature].fill is not None and not term.columns:
                     by = ~np.isnan(self.raw(feature)) * (1.0 if by is None else by)
             arguments = [self.filled(feature) for feature in term.features]
-            x = np.column_stack(arguments) if len(arguments) > 1 else np.ascontiguousarray(arguments[0]).view()
+            x = (
+                np.column_stack(arguments)
+                if len(arguments) > 1
+                else np.ascontiguousarray(arguments[0]).view()
+            )
             x.flags.writeable = False  # guards the user's data, and needs one compiled kernel only
             self._axes[key] = Axis(x, by, term.centred)
         return self._axes[key]

@@ -58,7 +58,9 @@ class Atom:
     def function(self) -> str:
         """The function, if the atom is one call."""
         tokens = self.tokens
-        called = len(tokens) > 2 and tokens[1].text == "(" and _closing(tokens, 1) == len(tokens) - 1
+        called = (
+            len(tokens) > 2 and tokens[1].text == "(" and _closing(tokens, 1) == len(tokens) - 1
+        )
         return tokens[0].text if called else ""
 
     def arguments(self) -> tuple[list["Atom"], dict[str, "Atom"]]:
@@ -100,12 +102,18 @@ def tokenise(formula: str, table: Table) -> tuple[Token, ...]:
     at = 0
     while raw[at].kind != "end":
         token, following = raw[at], raw[at + 1].text
-        if token.text == "Q" and (following, raw[at + 2].kind, raw[at + 3].text) == ("(", "string", ")"):
+        if token.text == "Q" and (following, raw[at + 2].kind, raw[at + 3].text) == (
+            "(",
+            "string",
+            ")",
+        ):
             name = re.sub(r"\\(['\"\\])", r"\1", raw[at + 2].text[1:-1])
             tokens.append(Token("column", f"Q({raw[at + 2].text})", token.at, _known(name, table)))
             at += 3
         elif token.kind == "quoted":
-            tokens.append(Token("column", token.text[1:-1], token.at, _known(token.text[1:-1], table)))
+            tokens.append(
+                Token("column", token.text[1:-1], token.at, _known(token.text[1:-1], table))
+            )
         elif token.kind == "name" and following != "=":
             after_operand = bool(tokens) and (tokens[-1].kind != "symbol" or tokens[-1].text == ")")
             is_operator = after_operand and keyword.iskeyword(token.text)
@@ -137,7 +145,9 @@ def _name(token: Token, called: bool, table: Table) -> list[Token]:
         prefix = ".".join(parts[:count])
         if column := _spelling(prefix, table):
             rest = token.text[len(prefix) :]
-            return [Token("column", prefix, token.at, column), Token("name", rest, token.at)][: 1 + bool(rest)]
+            return [Token("column", prefix, token.at, column), Token("name", rest, token.at)][
+                : 1 + bool(rest)
+            ]
     return [token]
 
 
@@ -252,7 +262,12 @@ class Parser:
                 if (end := _closing(self.tokens, self.at)) < 0:
                     raise self.fail("This bracket is never closed.")
                 self.at = end
-            elif self.at > first and token.kind != "symbol" and self.tokens[self.at - 1].kind != "symbol" and not token.text.startswith("."):
+            elif (
+                self.at > first
+                and token.kind != "symbol"
+                and self.tokens[self.at - 1].kind != "symbol"
+                and not token.text.startswith(".")
+            ):
                 raise self.fail("Expected '+' here. A name with spaces goes in `backticks`.")
             self.at += 1
         if self.at == first:
@@ -263,7 +278,9 @@ class Parser:
 def _collect(*terms: Term) -> Terms:
     collected: Terms = {}
     for term in terms:
-        collected.setdefault(frozenset(term), term if len(term) == 1 else tuple(dict.fromkeys(term)))
+        collected.setdefault(
+            frozenset(term), term if len(term) == 1 else tuple(dict.fromkeys(term))
+        )
     return collected
 
 

@@ -111,7 +111,9 @@ def read_column(raw: Any, name: str) -> Column:
     if held in _NUMBERS:
         return Column(series.to_numpy(dtype=float, na_value=np.nan))
     if held == "boolean":
-        return Column(series.astype("boolean").to_numpy(float, na_value=np.nan), held, (False, True))
+        return Column(
+            series.astype("boolean").to_numpy(float, na_value=np.nan), held, (False, True)
+        )
     if held in ("datetime64", "datetime", "date"):
         moments = pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None)
         zone = getattr(series.dtype, "tz", None)
@@ -120,7 +122,9 @@ def read_column(raw: Any, name: str) -> Column:
         return Column(pd.TimedeltaIndex(series).to_numpy() / _DAY, "duration")
     first = series.dropna().iloc[0]
     if held == "complex" or isinstance(first, list | dict | set | np.ndarray):
-        raise InputError(f"{name!r} holds {first!r}; a column needs one real number or label a row.")
+        raise InputError(
+            f"{name!r} holds {first!r}; a column needs one real number or label a row."
+        )
     return _labels(*pd.factorize(series), "text")
 
 
@@ -185,7 +189,9 @@ class Table:
                 raise InputError(f"The table has two columns named {name!r}; rename one of them.")
             else:
                 raw = self._wide_floats.get(name)
-                self._read[name] = read_column(self._data[self._keys[name]] if raw is None else raw, name)
+                self._read[name] = read_column(
+                    self._data[self._keys[name]] if raw is None else raw, name
+                )
         return self._read[name]
 
     def unknown(self, name: str) -> FormulaError:
@@ -200,7 +206,9 @@ class Table:
         hint = suggestion(name, self.names)
         if not hint and sum(column.startswith("Unnamed: ") for column in self.names) > 1:
             hint = " Is there a title above the header? Read the table with skiprows=."
-        return FormulaError(f"There is no column {name!r}.{hint} The table has {listing(self.names)}.")
+        return FormulaError(
+            f"There is no column {name!r}.{hint} The table has {listing(self.names)}."
+        )
 
     def vector(self, given: Any, argument: str) -> Column:
         """An argument that is a column's name, or a value for each row."""
@@ -222,4 +230,6 @@ def _frame_from_dict(data: Mapping[Any, Any], argument: str) -> pd.DataFrame:
         return pd.DataFrame(columns)
     except ValueError as error:
         shapes = {name: np.shape(value) for name, value in data.items()}
-        raise InputError(f"{argument} needs columns of one length; their shapes are {shapes}.") from error
+        raise InputError(
+            f"{argument} needs columns of one length; their shapes are {shapes}."
+        ) from error

@@ -42,11 +42,23 @@ class Parsed:
     offsets: list[Atom]
     dotted: set[Atom]
 
+    def open_main_effects(self) -> None:
+        """Turn each plain term of one atom into an `auto` term; `C()` factors stay as they are."""
+        main = [term for term in self.parametric if len(term) == 1 and term[0].function != "C"]
+        self.requests += [
+            Request("auto", term, MENUS["auto"], by_dot=len(term[0].tokens) == 1) for term in main
+        ]
+        self.parametric = [
+            term for term in self.parametric if len(term) > 1 or term[0].function == "C"
+        ]
+
 
 def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[str]) -> Parsed:
     """Read a formula. `reserved` columns, such as the weights, are not part of `.`."""
     if not isinstance(formula, str):
-        raise FormulaError(f"The formula is a {type(formula).__name__}; pass text such as 'y ~ cvx(x)' first, then the data.")
+        raise FormulaError(
+            f"The formula is a {type(formula).__name__}; pass text such as 'y ~ cvx(x)' first, then the data."
+        )
     tokens = tokenise(formula, table)
     dots = sum(token.kind == "dot" for token in tokens)
     dot = _dot_columns(formula, table, reserved) if dots else []
@@ -54,7 +66,9 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
     response, terms = parser.response(), parser.terms()
     parsed = Parsed(response, parser.intercept, [], [], [], set(map(Atom.of_column, dot)))
     for term in terms:
-        special = [atom for atom in term if atom.function in _FUNCTIONS or atom.function == "offset"]
+        special = [
+            atom for atom in term if atom.function in _FUNCTIONS or atom.function == "offset"
+        ]
         if special and len(term) > 1:
             raise FormulaError(
                 f"{':'.join(map(label_of, term))}: {special[0].function}() cannot be part of an "
@@ -86,7 +100,11 @@ def _dot_columns(formula: str, table: Table, reserved: set[str]) -> list[str]:
     used |= {token.column for atom in in_terms for token in atom.tokens} | reserved
     for before, token in zip(tokens, tokens[1:], strict=False):
         removed_name = before.text == "-" and token.kind == "name"
-        if removed_name and token.text not in "".join(a.source for term in terms for a in term) and f"{token.text}(" not in formula:
+        if (
+            removed_name
+            and token.text not in "".join(a.source for term in terms for a in term)
+            and f"{token.text}(" not in formula
+        ):
             raise table.unknown(token.text)
     return [name for name in table.names if name not in used]
 
@@ -97,7 +115,9 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
     for name in written:
         if name not in _OPTIONS:
             hint = suggestion("knots" if name == "k" else name, _OPTIONS)
-            raise FormulaError(f"{label_of(atom)} has no option {name}=.{hint} Options are {listing(_OPTIONS)}.")
+            raise FormulaError(
+                f"{label_of(atom)} has no option {name}=.{hint} Options are {listing(_OPTIONS)}."
+            )
     by = written.pop("by", None)
     options = {name: _option(value, table, scope) for name, value in written.items()}
     try:
@@ -106,7 +126,9 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
     except InputError as error:
         raise FormulaError(f"{label_of(atom)}: {error}") from None
     if len(arguments) != 1 and (function not in ("cvx", "ccv") or not arguments):
-        raise FormulaError(f"{label_of(atom)} needs one argument; only cvx() and ccv() take several.")
+        raise FormulaError(
+            f"{label_of(atom)} needs one argument; only cvx() and ccv() take several."
+        )
     if len(arguments) > 1 and (by or set(options) - {"smooth", "sp", "missing"}):
         raise FormulaError(f"{label_of(atom)}: a joint term takes only smooth=, sp= and missing=.")
     request = Request(function, tuple(arguments), menu, by, options)
@@ -130,8 +152,15 @@ def _check_options(options: dict[str, Any]) -> None:
     if knots is None or (isinstance(knots, Integral) and 2 <= int(knots) <= MAX_KNOTS):
         return
     places = np.asarray(knots)
-    if places.ndim != 1 or places.dtype.kind not in "fiu" or not np.isfinite(places).all() or len(places) > MAX_KNOTS:
-        raise InputError(f"knots={knots!r:.60} must be a count from 2 to {MAX_KNOTS:,}, or a list of positions.")
+    if (
+        places.ndim != 1
+        or places.dtype.kind not in "fiu"
+        or not np.isfinite(places).all()
+        or len(places) > MAX_KNOTS
+    ):
+        raise InputError(
+            f"knots={knots!r:.60} must be a count from 2 to {MAX_KNOTS:,}, or a list of positions."
+        )
     options["knots"] = tuple(places.astype(float).tolist())
 
 
@@ -149,11 +178,15 @@ def _menu(function: str, shapes: Any) -> tuple[str, ...]:
 
 
 def _refuse_repeats(parsed: Parsed) -> None:
-    seen: dict[tuple[Atom, Atom | None], str] = {(term[0], None): "a straight line" for term in parsed.parametric if len(term) == 1}
+    seen: dict[tuple[Atom, Atom | None], str] = {
+        (term[0], None): "a straight line" for term in parsed.parametric if len(term) == 1
+    }
     for request in parsed.requests:
         for atom in request.arguments:
             if atom == parsed.response:
-                raise FormulaError(f"{label_of(atom)} is the response, so it cannot be a predictor too.")
+                raise FormulaError(
+                    f"{label_of(atom)} is the response, so it cannot be a predictor too."
+                )
             if (atom, request.by) in seen:
                 raise FormulaError(
                     f"{label_of(atom)} appears twice, as {seen[atom, request.by]} and in "
@@ -162,4 +195,6 @@ def _refuse_repeats(parsed: Parsed) -> None:
                 )
             seen[atom, request.by] = f"{request.function}()"
     if (parsed.response,) in parsed.parametric:
-        raise FormulaError(f"{label_of(parsed.response)} is the response, so it cannot be a predictor too.")
+        raise FormulaError(
+            f"{label_of(parsed.response)} is the response, so it cannot be a predictor too."
+        )

@@ -36,34 +36,52 @@ def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None)
         }
     )
     table["df"], table["gain"] = table["edf"].diff(), -table["deviance"].diff()
-    table["p_value"] = [np.nan, *(_p_value(small, large, fits[-1], runs, seed, n_jobs) for small, large in pairwise(fits))]
+    table["p_value"] = [
+        np.nan,
+        *(_p_value(small, large, fits[-1], runs, seed, n_jobs) for small, large in pairwise(fits)),
+    ]
     return table
 
 
 def _check_nested(small: Fit, large: Fit) -> None:
     first, second = small._training(None).problem, large._training(None).problem
-    if first.n != second.n or not (np.array_equal(first.y, second.y) and np.array_equal(first.weights, second.weights)):
+    if first.n != second.n or not (
+        np.array_equal(first.y, second.y) and np.array_equal(first.weights, second.weights)
+    ):
         raise InputError(
             f"The fits differ in response, weights or rows ({first.n} and {second.n}). Drop "
             "incomplete rows first, so that both see the same ones."
         )
     if (small.family.name, small.family.link_name) != (large.family.name, large.family.link_name):
-        raise InputError(f"The fits have different families or links, {small.family.name} and {large.family.name}.")
-    columns = [{c for feature in fit._model.spec.features for c in feature.expression.columns} for fit in (small, large)]
+        raise InputError(
+            f"The fits have different families or links, {small.family.name} and {large.family.name}."
+        )
+    columns = [
+        {c for feature in fit._model.spec.features for c in feature.expression.columns}
+        for fit in (small, large)
+    ]
     if columns[0] - columns[1]:
-        raise InputError(f"The fits are not nested: {large.formula!r} lacks {listing(columns[0] - columns[1])}. Put the smallest first.")
+        raise InputError(
+            f"The fits are not nested: {large.formula!r} lacks {listing(columns[0] - columns[1])}. Put the smallest first."
+        )
 
 
-def _p_value(small: Fit, large: Fit, largest: Fit, runs: int, seed: int, n_jobs: int | None) -> float:
+def _p_value(
+    small: Fit, large: Fit, largest: Fit, runs: int, seed: int, n_jobs: int | None
+) -> float:
     _check_nested(small, large)
     if not (small._model.spec.terms or large._model.spec.terms):
         df, gain = round(large.edf - small.edf), max(small.deviance - large.deviance, 0.0)
         if df <= 0:
-            raise InputError(f"{large.formula!r} adds nothing to {small.formula!r}. Put the smallest first.")
+            raise InputError(
+                f"{large.formula!r} adds nothing to {small.formula!r}. Put the smallest first."
+            )
         if large.family.estimated:  # the deviances are then on different scales
             return float(special.chdtrc(df, max(2 * (large.loglik - small.loglik), 0.0)))
         if large.family.has_dispersion:
-            return float(special.fdtrc(df, largest.nobs - largest.edf, gain / df / largest.dispersion))
+            return float(
+                special.fdtrc(df, largest.nobs - largest.edf, gain / df / largest.dispersion)
+            )
         return float(special.chdtrc(df, gain))
     models = [(fit._training(None).problem, fit._model.options) for fit in (small, large)]
     eta = small._model.link(small._training(None).rows)

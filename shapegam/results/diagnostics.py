@@ -17,10 +17,15 @@ def plot_diagnostics(model: Model, frame: Frame, dispersion: float, seed: int) -
     y, mean = problem.y, model.family.mean(eta)
     if model.multinomial:
         chances, observed = model.probabilities(eta), np.vstack([y, 1 - y.sum(axis=0)])
-        high, own = (np.cumsum(chances, axis=0) * observed).sum(axis=0), (chances * observed).sum(axis=0)
+        high, own = (
+            (np.cumsum(chances, axis=0) * observed).sum(axis=0),
+            (chances * observed).sum(axis=0),
+        )
         residuals = special.ndtri(np.clip(high - own * rng.random(problem.n), 1e-12, 1 - 1e-12))
     else:
-        residuals = quantile_residuals(model.family, y[0], mean[0], problem.weights, dispersion, rng)
+        residuals = quantile_residuals(
+            model.family, y[0], mean[0], problem.weights, dispersion, rng
+        )
     figure, (normal, against, spread, calibration) = panels(4)
 
     ranks = np.unique(np.r_[thinned(problem.n), 0, problem.n - 1])
@@ -40,8 +45,12 @@ def plot_diagnostics(model: Model, frame: Frame, dispersion: float, seed: int) -
     spread.set(xlabel="quantile residual", ylabel="density")
 
     weights = np.tile(problem.weights, len(y))
-    groups = np.array_split(np.argsort(mean.ravel()), min(int(np.clip(problem.n // 30, 5, 25)), problem.n))
-    fitted, seen = ([np.average(each.ravel()[g], weights=weights[g]) for g in groups] for each in (mean, y))
+    groups = np.array_split(
+        np.argsort(mean.ravel()), min(int(np.clip(problem.n // 30, 5, 25)), problem.n)
+    )
+    fitted, seen = (
+        [np.average(each.ravel()[g], weights=weights[g]) for g in groups] for each in (mean, y)
+    )
     calibration.plot(fitted, seen, "o", color=INK, ms=4)
     calibration.axline((fitted[0], fitted[0]), slope=1, color=ACCENT, lw=1)
     calibration.set(xlabel="fitted mean, in groups", ylabel="observed mean")

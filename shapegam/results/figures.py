@@ -15,11 +15,15 @@ def text(label: object) -> str:
     return str(label).replace("$", r"\$")
 
 
-def panels(count: int, columns: int | None = None, size: tuple[float, float] = (3.4, 2.8)) -> tuple[Figure, list[Any]]:
+def panels(
+    count: int, columns: int | None = None, size: tuple[float, float] = (3.4, 2.8)
+) -> tuple[Figure, list[Any]]:
     """A figure with this many plain axes."""
     columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4)
     rows = -(-count // columns)
-    figure = plt.figure(figsize=(size[0] * columns + 0.4, size[1] * rows + 0.2), layout="constrained")
+    figure = plt.figure(
+        figsize=(size[0] * columns + 0.4, size[1] * rows + 0.2), layout="constrained"
+    )
     axes = [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
@@ -36,4 +40,6 @@ def thinned(count: int) -> Any:
 
 def dots(axes: Any, x: Any, y: Any) -> None:
     """Data points, which stay behind the lines."""
-    axes.scatter(x, y, s=7, color=FAINT, alpha=0.45 if len(x) < 400 else 0.25, linewidths=0, zorder=1)
+    axes.scatter(
+        x, y, s=7, color=FAINT, alpha=0.45 if len(x) < 400 else 0.25, linewidths=0, zorder=1
+    )

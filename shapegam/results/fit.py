@@ -30,13 +30,17 @@ if TYPE_CHECKING:
 class Fit(Summarised):
     """A fitted model. Get one from `shapegam.fit`, `Path.at` or `shapegam.load`; it is immutable."""
 
-    def __init__(self, model: Model, inference: Uncertainty | saving.Stored, frame: Frame | None) -> None:
+    def __init__(
+        self, model: Model, inference: Uncertainty | saving.Stored, frame: Frame | None
+    ) -> None:
         self._model, self._inference, self._frame = model, inference, frame
 
     def summary(self) -> Summary:
         """The report: prints as text, and renders as HTML in a notebook."""
         inference = self._inference
-        return report.fit_summary(self._model, inference.statistics, self._posterior_if_any, inference.tests, self.aic)
+        return report.fit_summary(
+            self._model, inference.statistics, self._posterior_if_any, inference.tests, self.aic
+        )
 
     @property
     def formula(self) -> str:
@@ -52,7 +56,9 @@ class Fit(Summarised):
     def pattern(self) -> pd.Series:
         """The shape of each shape term."""
         labels = [term.label for term in self._model.spec.terms]
-        return pd.Series(self._model.labels, pd.Index(labels, name="term"), name="shape", dtype=object)
+        return pd.Series(
+            self._model.labels, pd.Index(labels, name="term"), name="shape", dtype=object
+        )
 
     @property
     def selection(self) -> report.Selection | None:
@@ -78,7 +84,9 @@ class Fit(Summarised):
         """Where a concave curve is highest or a convex one lowest: x, lower, upper and value."""
         labels = list(self.pattern.index)
         if term not in labels:
-            raise InputError(f"There is no shape term {term!r}.{suggestion(term, labels)} The model has {listing(labels)}.")
+            raise InputError(
+                f"There is no shape term {term!r}.{suggestion(term, labels)} The model has {listing(labels)}."
+            )
         return intervals.peak(self._model, self._posterior, labels.index(term), level)
 
     def predict(self, newdata: Any = None, type: str = "response") -> Any:
@@ -94,10 +102,14 @@ class Fit(Summarised):
         """
         return tables.predictions(self._model, *self._rows(newdata), type)
 
-    def predict_interval(self, newdata: Any = None, level: float = 0.95, kind: str = "confidence") -> pd.DataFrame:
+    def predict_interval(
+        self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
+    ) -> pd.DataFrame:
         """`fit`, `lower` and `upper` on the response scale, for the mean or (kind="prediction") a new row."""
         posterior, dispersion = self._posterior, self.dispersion
-        return intervals.prediction_intervals(self._model, posterior, dispersion, *self._rows(newdata), level, kind)
+        return intervals.prediction_intervals(
+            self._model, posterior, dispersion, *self._rows(newdata), level, kind
+        )
 
     def term_tests(self) -> pd.DataFrame:
         """For each shape term: edf, p_effect (no effect), p_shape (the shape holds), and the largest violation.
@@ -108,19 +120,30 @@ class Fit(Summarised):
         table = pd.DataFrame(map(asdict, self._inference.tests), self.pattern.index, columns, float)
         table.insert(0, "edf", self._inference.statistics.edf)
         places = zip(self._model.spec.terms, table["violation_at"].to_numpy(), strict=True)
-        table["violation_at"] = [x if np.isnan(x) else self._model.shown(term, np.array([x]))[0] for term, x in places]
+        table["violation_at"] = [
+            x if np.isnan(x) else self._model.shown(term, np.array([x]))[0] for term, x in places
+        ]
         return table
 
-    def bootstrap(self, runs: int = 200, *, seed: int = 0, n_jobs: int | None = None, data: Any = None) -> pd.DataFrame:
+    def bootstrap(
+        self, runs: int = 200, *, seed: int = 0, n_jobs: int | None = None, data: Any = None
+    ) -> pd.DataFrame:
         """Each term's share of each shape when the whole procedure is repeated on resampled rows.
 
         Clusters are resampled whole. Runs go through joblib; a loaded model needs `data`.
         """
         if self._model.penalty or runs < 1:
             raise InputError("bootstrap() needs a model from fit(), and runs of at least 1.")
-        labels = np.array(bootstrap_labels(self._training(data).problem, self._model.options, runs, seed, n_jobs))
-        offered = {label for term in self._model.spec.terms for label in term.menu} | set(labels.ravel())
-        return pd.DataFrame({name: (labels == name).mean(axis=0) for name in SHAPES if name in offered}, self.pattern.index)
+        labels = np.array(
+            bootstrap_labels(self._training(data).problem, self._model.options, runs, seed, n_jobs)
+        )
+        offered = {label for term in self._model.spec.terms for label in term.menu} | set(
+            labels.ravel()
+        )
+        return pd.DataFrame(
+            {name: (labels == name).mean(axis=0) for name in SHAPES if name in offered},
+            self.pattern.index,
+        )
 
     def plot(
         self,
@@ -156,18 +179,26 @@ class Fit(Summarised):
         frame = self._frame if data is None else self._training(data)
         style = plots.Style(band, level, scale, slopes, residuals)
         posterior = self._posterior_if_any if band else None
-        return plots.plot_terms(self._model, posterior, self._inference.statistics, frame, terms, style)
+        return plots.plot_terms(
+            self._model, posterior, self._inference.statistics, frame, terms, style
+        )
 
     def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> Figure:
         """Quantile residuals against the normal and the fit, and observed against fitted means."""
         from shapegam.results import diagnostics  # imports matplotlib
 
-        return diagnostics.plot_diagnostics(self._model, self._training(data), self.dispersion, seed)
+        return diagnostics.plot_diagnostics(
+            self._model, self._training(data), self.dispersion, seed
+        )
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the model as versioned JSON, without the training rows. The write is atomic."""
         inference = self._inference
-        saving.save(self._model, saving.Stored(inference.statistics, self._posterior_if_any, inference.tests), file)
+        saving.save(
+            self._model,
+            saving.Stored(inference.statistics, self._posterior_if_any, inference.tests),
+            file,
+        )
 
     @property
     def fitted(self) -> Any:
@@ -181,7 +212,9 @@ class Fit(Summarised):
         problem, eta = frame.problem, model.link(frame.rows)
         raw = problem.y - model.family.mean(eta)
         if model.multinomial:
-            return tables.by_class(model, np.vstack([raw, -raw.sum(axis=0)]), frame.index, "residual")
+            return tables.by_class(
+                model, np.vstack([raw, -raw.sum(axis=0)]), frame.index, "residual"
+            )
         squares = problem.weights * np.maximum(model.family.unit_deviance(problem.y, eta), 0)
         return tables.by_class(model, np.sign(raw) * np.sqrt(squares), frame.index, "residual")
 
@@ -256,14 +289,18 @@ class Fit(Summarised):
     @property
     def _posterior(self) -> Posterior:
         if self._posterior_if_any is None:
-            raise InputError("A penalised fit has no intervals, since it is shrunk on purpose. Use fit().")
+            raise InputError(
+                "A penalised fit has no intervals, since it is shrunk on purpose. Use fit()."
+            )
         return self._posterior_if_any
 
     def _training(self, data: Any) -> Frame:
         if data is not None:
             return frame_for(self._model.spec, self._model.family, data)
         if self._frame is None:
-            raise InputError("A loaded model holds no rows. Pass a table: predict(newdata), or data= where the method takes it.")
+            raise InputError(
+                "A loaded model holds no rows. Pass a table: predict(newdata), or data= where the method takes it."
+            )
         return self._frame
 
     def _rows(self, newdata: Any) -> tuple[Rows, Any]:
@@ -273,7 +310,9 @@ class Fit(Summarised):
         return frame.rows, frame.index
 
 
-def model_of(frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0) -> Model:
+def model_of(
+    frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0
+) -> Model:
     """The model of an outcome, without notes. `cost` is alpha x penalty."""
     problem = frame.problem
     return Model(
@@ -288,7 +327,7 @@ def model_of(frame: Frame, outcome: Outcome, options: Options, penalty: str | No
         objective=outcome.deviance / (2 * problem.total_weight) + cost,
         nobs=problem.n,
         incomplete=frame.incomplete,
-        unweighted=len(frame.used) - problem.n - frame.incomplete,
+        unweighted=frame.unweighted,
         converged=outcome.converged,
         violation=outcome.violation,
         choice=outcome.choice,
@@ -297,13 +336,17 @@ def model_of(frame: Frame, outcome: Outcome, options: Options, penalty: str | No
     )
 
 
-def fit_of(frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0) -> Fit:
+def fit_of(
+    frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0
+) -> Fit:
     """Wrap an outcome, and raise its warnings."""
     notes = notes_for(frame, outcome, options)
     for category, text in notes:
         if category is not None:
             warn(text, category)
-    model = replace(model_of(frame, outcome, options, penalty, cost), notes=tuple(text for _, text in notes))
+    model = replace(
+        model_of(frame, outcome, options, penalty, cost), notes=tuple(text for _, text in notes)
+    )
     return Fit(model, Uncertainty(frame.problem, outcome, options.cov_type), frame)
 
 

@@ -33,13 +33,17 @@ def critical_value(level: float, df: float) -> float:
 def coefficient_table(model: Model, posterior: Posterior | None, level: float) -> pd.DataFrame:
     """Estimate, standard error, statistic, p-value and interval of each parametric coefficient."""
     estimate = model.beta.ravel()
-    names = [with_class(model, name, k) for k in range(len(model.beta)) for name in model.spec.names]
+    names = [
+        with_class(model, name, k) for k in range(len(model.beta)) for name in model.spec.names
+    ]
     error, centre, df = np.full(len(estimate), np.nan), estimate, np.inf
     if posterior is not None and posterior.adjusted:
         unknown = model.aliased.copy()
         unknown[[column for term in model.spec.terms for column in term.columns]] = True
         variance = np.diag(posterior.covariance)[: len(estimate)]
-        error = np.sqrt(np.where(np.tile(unknown, len(model.beta)) | (variance <= 0), np.nan, variance))
+        error = np.sqrt(
+            np.where(np.tile(unknown, len(model.beta)) | (variance <= 0), np.nan, variance)
+        )
         centre, df = posterior.beta.ravel(), posterior.df
     margin, statistic = critical_value(level, df) * error, centre / error
     columns = {
@@ -57,11 +61,15 @@ def _spread(design: Any, covariance: Array) -> Array:
     """The standard deviation of each row of a sparse design."""
     step = max(2**22 // max(len(covariance), 1), 1)
     chunks = (design[first : first + step] for first in range(0, design.shape[0], step))
-    variance = [np.asarray(chunk.multiply(chunk @ covariance).sum(axis=1)).ravel() for chunk in chunks]
+    variance = [
+        np.asarray(chunk.multiply(chunk @ covariance).sum(axis=1)).ravel() for chunk in chunks
+    ]
     return np.sqrt(np.maximum(np.concatenate([np.zeros(0), *variance]), 0))
 
 
-def _reference_rows(model: Model, posterior: Posterior, rows: Rows, mix: Array) -> tuple[Array, Array]:
+def _reference_rows(
+    model: Model, posterior: Posterior, rows: Rows, mix: Array
+) -> tuple[Array, Array]:
     """The reference's value and error of sum_k mix[k] * link k. Absent terms stay at their mean."""
     columns = np.zeros((len(model.spec.names), rows.n))
     for block, span in zip(model.spec.blocks, model.spec.spans, strict=True):
@@ -69,23 +77,36 @@ def _reference_rows(model: Model, posterior: Posterior, rows: Rows, mix: Array) 
             columns[span] = rows.block(block)
     beta, live = posterior.beta, set(model.live_terms)
     curves = [(j, curve) for j, curve in enumerate(posterior.curves) if curve is not None]
-    placed = [(model.axis(j, rows) if j in live else None, curve.knots, model.spec.terms[j].output) for j, curve in curves]
+    placed = [
+        (model.axis(j, rows) if j in live else None, curve.knots, model.spec.terms[j].output)
+        for j, curve in curves
+    ]
     design = sparse_design(columns, len(beta), placed, mix)
     values = np.concatenate([beta.ravel(), *(curve.values for _, curve in curves)])
     return design @ values + mix.sum(axis=0) * rows.offset(), _spread(design, posterior.covariance)
 
 
 def prediction_intervals(
-    model: Model, posterior: Posterior, dispersion: float, rows: Rows, index: Any, level: float, kind: str
+    model: Model,
+    posterior: Posterior,
+    dispersion: float,
+    rows: Rows,
+    index: Any,
+    level: float,
+    kind: str,
 ) -> pd.DataFrame:
     """`fit`, `lower` and `upper` on the response scale; for a multinomial, under each class."""
     check_choice("kind", kind, ("confidence", "prediction"))
     if any(len(term.features) > 1 for term in model.spec.terms):
-        raise InputError("A model with a joint term has no intervals: it has no smooth posterior. Use additive terms.")
+        raise InputError(
+            "A model with a joint term has no intervals: it has no smooth posterior. Use additive terms."
+        )
     eta, critical, family = model.link(rows), critical_value(level, posterior.df), model.family
     if model.multinomial:
         if kind == "prediction":
-            raise InputError("kind='prediction' has no meaning for classes; predict() gives their probabilities.")
+            raise InputError(
+                "kind='prediction' has no meaning for classes; predict() gives their probabilities."
+            )
         return _class_intervals(model, posterior, rows, index, eta, critical)
     centre, error = _reference_rows(model, posterior, rows, np.ones((1, rows.n)))
     fit = family.mean(eta[0])
@@ -96,13 +117,21 @@ def prediction_intervals(
     else:
         known, ends = np.isfinite(centre), [np.full(rows.n, np.nan), np.full(rows.n, np.nan)]
         for end, chance in zip(ends, ((1 - level) / 2, (1 + level) / 2), strict=True):
-            end[known] = predictive_quantile(family, centre[known], error[known], dispersion, chance) if known.any() else 0
+            end[known] = (
+                predictive_quantile(family, centre[known], error[known], dispersion, chance)
+                if known.any()
+                else 0
+            )
     held = [*ends, fit] if kind == "confidence" or family.quadratic else ends
     columns = {"fit": fit, "lower": np.min(held, axis=0), "upper": np.max(held, axis=0)}
-    return pd.DataFrame({name: model.spec.response.shown(each) for name, each in columns.items()}, index)
+    return pd.DataFrame(
+        {name: model.spec.response.shown(each) for name, each in columns.items()}, index
+    )
 
 
-def _class_intervals(model: Model, posterior: Posterior, rows: Rows, index: Any, eta: Array, critical: float) -> pd.DataFrame:
+def _class_intervals(
+    model: Model, posterior: Posterior, rows: Rows, index: Any, eta: Array, critical: float
+) -> pd.DataFrame:
     """By the delta method on each class's log odds against all the others."""
     chances, parts = model.probabilities(eta), {}
     for c, name in enumerate(model.spec.classes):
@@ -112,17 +141,30 @@ def _class_intervals(model: Model, posterior: Posterior, rows: Rows, index: Any,
         shift = centre - (mix * eta).sum(axis=0)
         odds = np.log(chances[c] + 1e-300) - np.log(others.sum(axis=0))
         low, high = np.minimum(shift - critical * error, 0), np.maximum(shift + critical * error, 0)
-        parts[name] = pd.DataFrame({"fit": chances[c], "lower": special.expit(odds + low), "upper": special.expit(odds + high)}, index)
+        parts[name] = pd.DataFrame(
+            {
+                "fit": chances[c],
+                "lower": special.expit(odds + low),
+                "upper": special.expit(odds + high),
+            },
+            index,
+        )
     return pd.concat(parts, axis=1)
 
 
 def _noise(covariance: Array) -> Array:
     """Seeded draws, one a column."""
     spectrum, axes = np.linalg.eigh(covariance)
-    return axes * np.sqrt(np.maximum(spectrum, 0)) @ np.random.default_rng(0).standard_normal((len(spectrum), _DRAWS))
+    return (
+        axes
+        * np.sqrt(np.maximum(spectrum, 0))
+        @ np.random.default_rng(0).standard_normal((len(spectrum), _DRAWS))
+    )
 
 
-def band(design: Array, values: Array, covariance: Array, df: float, level: float, simultaneous: bool) -> tuple[Array, Array]:
+def band(
+    design: Array, values: Array, covariance: Array, df: float, level: float, simultaneous: bool
+) -> tuple[Array, Array]:
     """The band of `design @ values`: at each row, or holding at all rows at once."""
     error = np.sqrt(np.maximum(np.sum((design @ covariance) * design, axis=1), 0))
     critical = critical_value(level, df)
@@ -145,14 +187,21 @@ def peak(model: Model, posterior: Posterior, j: int, level: float) -> pd.Series:
     term, curve, reference = model.spec.terms[j], model.curves[j], posterior.curves[j]
     sign = -SHAPES[model.labels[j]].bend
     if abs(sign) != 1 or reference is None:
-        raise InputError(f"{term.label} is {model.labels[j]}; peak() needs a convex or concave curve of one variable.")
+        raise InputError(
+            f"{term.label} is {model.labels[j]}; peak() needs a convex or concave curve of one variable."
+        )
     critical_value(level, posterior.df)
     slots, knots = posterior.slots[j], reference.knots
     draws = reference.values[:, None] + _noise(posterior.covariance[slots, slots])
-    low, high = np.quantile((sign * draws).argmax(axis=0), [(1 - level) / 2, (1 + level) / 2], method="nearest")
+    low, high = np.quantile(
+        (sign * draws).argmax(axis=0), [(1 - level) / 2, (1 + level) / 2], method="nearest"
+    )
     # A draw peaks at a knot, so the truth may lie up to halfway to the next.
     middles = np.r_[knots[0], (knots[1:] + knots[:-1]) / 2, knots[-1]]
     best = int(np.argmax(sign * curve.values))
     x = curve.knots[best]
     places = model.shown(term, np.array([x, min(middles[low], x), max(middles[high + 1], x)]))
-    return pd.Series({**dict(zip(("x", "lower", "upper"), places, strict=True)), "value": curve.values[best]}, name=term.label)
+    return pd.Series(
+        {**dict(zip(("x", "lower", "upper"), places, strict=True)), "value": curve.values[best]},
+        name=term.label,
+    )

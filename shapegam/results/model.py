@@ -52,12 +52,20 @@ class Model:
     def live_blocks(self) -> list[tuple[Block, slice]]:
         """The parametric blocks with a coefficient; the columns of the others need not exist."""
         used = self.beta.any(axis=0)
-        return [(b, span) for b, span in zip(self.spec.blocks, self.spec.spans, strict=True) if used[span].any()]
+        return [
+            (b, span)
+            for b, span in zip(self.spec.blocks, self.spec.spans, strict=True)
+            if used[span].any()
+        ]
 
     @cached_property
     def live_terms(self) -> list[int]:
         """The curves that are not zero."""
-        return [j for j, term in enumerate(self.spec.terms) if self.labels[j] != "zero" and not term.columns]
+        return [
+            j
+            for j, term in enumerate(self.spec.terms)
+            if self.labels[j] != "zero" and not term.columns
+        ]
 
     def axis(self, j: int, rows: Rows) -> Axis:
         """Where curve j is read for these rows, under its rule for going beyond the knots."""
@@ -101,5 +109,11 @@ class Model:
         """Each class's probability, in the order of `spec.classes`."""
         mean = self.family.mean(eta)
         if self.multinomial:
-            return np.vstack([mean, np.exp(-np.logaddexp.reduce(np.nan_to_num(eta), axis=0, initial=0.0)) + 0 * mean[0]])
+            return np.vstack(
+                [
+                    mean,
+                    np.exp(-np.logaddexp.reduce(np.nan_to_num(eta), axis=0, initial=0.0))
+                    + 0 * mean[0],
+                ]
+            )
         return np.vstack([1 - mean, mean])

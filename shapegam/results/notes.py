@@ -25,33 +25,55 @@ def notes_for(frame: Frame, outcome: Outcome, options: Options) -> list[Note]:
 def _fit_notes(frame: Frame, outcome: Outcome) -> Iterator[Note]:
     spec = frame.spec
     if not outcome.converged:
-        yield errors.ConvergenceWarning, (
-            "The solver stopped short of the optimum. Nearly duplicate predictors or a link that "
-            "does not suit the data can cause this; try without them."
+        yield (
+            errors.ConvergenceWarning,
+            (
+                "The solver stopped short of the optimum. Nearly duplicate predictors or a link that "
+                "does not suit the data can cause this; try without them."
+            ),
         )
     if outcome.diverged:
-        yield errors.SeparationWarning, (
-            "The exact maximum-likelihood fit does not exist: it runs to infinity on some rows. "
-            "Values there are merely large. The default, smooth=True, stays finite."
+        yield (
+            errors.SeparationWarning,
+            (
+                "The exact maximum-likelihood fit does not exist: it runs to infinity on some rows. "
+                "Values there are merely large. The default, smooth=True, stays finite."
+            ),
         )
     if outcome.separable:
-        yield errors.SeparationWarning, (
-            "The data are separable, so maximum likelihood would run to infinity. The straight-line "
-            "parts carry a weak penalty to keep the fit finite."
+        yield (
+            errors.SeparationWarning,
+            (
+                "The data are separable, so maximum likelihood would run to infinity. The straight-line "
+                "parts carry a weak penalty to keep the fit finite."
+            ),
         )
     for j, word in outcome.opposed.items():
         label, shape = spec.terms[j].label, SHAPES[outcome.labels[j]]
-        event = f" The model is for {spec.classes[-1]!r}; event= chooses the other class." if outcome.family.name == "binomial" else ""
-        yield errors.ShapeWarning, (
-            f"{label} was fitted as {shape.meaning}, but its effect clearly {word}, so the curve is "
-            f"nearly {'flat' if word in ('rises', 'falls') else 'straight'}. Try auto() or s().{event}"
+        event = (
+            f" The model is for {spec.classes[-1]!r}; event= chooses the other class."
+            if outcome.family.name == "binomial"
+            else ""
+        )
+        yield (
+            errors.ShapeWarning,
+            (
+                f"{label} was fitted as {shape.meaning}, but its effect clearly {word}, so the curve is "
+                f"nearly {'flat' if word in ('rises', 'falls') else 'straight'}. Try auto() or s().{event}"
+            ),
         )
     if outcome.constant:
-        yield None, f"Constant, so left out: {errors.listing(spec.terms[j].label for j in outcome.constant)}."
+        yield (
+            None,
+            f"Constant, so left out: {errors.listing(spec.terms[j].label for j in outcome.constant)}.",
+        )
     optional = {column for term in spec.terms for column in term.columns}
     aliased = [spec.names[j] for j in np.flatnonzero(outcome.aliased) if j not in optional]
     if aliased:
-        yield None, f"Constant or a combination of earlier columns, so set to zero: {errors.listing(aliased)}."
+        yield (
+            None,
+            f"Constant or a combination of earlier columns, so set to zero: {errors.listing(aliased)}.",
+        )
 
 
 def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[Note]:
@@ -60,20 +82,40 @@ def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[No
         gap = 1 - choice.lower_bound / (choice.objective or 1.0)
         joint = any(len(term.features) > 1 for term in frame.spec.terms)
         why = "beside a joint term" if joint else f"within time_limit={options.time_limit:g} s"
-        yield errors.ConvergenceWarning, f"The pattern was not proven optimal {why}. It is the best found, with a gap of {gap:.2%}."
+        yield (
+            errors.ConvergenceWarning,
+            f"The pattern was not proven optimal {why}. It is the best found, with a gap of {gap:.2%}.",
+        )
     for j in choice.misfits:
         menu = ", ".join(frame.spec.terms[j].menu)
         if choice.pattern[j] == "s":
-            yield None, f"{labels[j]} is fitted as s(): a free curve fits it clearly better than any of {menu}."
+            yield (
+                None,
+                f"{labels[j]} is fitted as s(): a free curve fits it clearly better than any of {menu}.",
+            )
         else:
-            yield errors.ShapeWarning, f"{labels[j]} is labelled {choice.pattern[j]}, but a free curve fits it clearly better than any of {menu}. Try s()."
+            yield (
+                errors.ShapeWarning,
+                f"{labels[j]} is labelled {choice.pattern[j]}, but a free curve fits it clearly better than any of {menu}. Try s().",
+            )
     for j, dropped in choice.unsupported.items():
-        yield None, f"{labels[j]}: {' and '.join(dropped)} ruled out, since the gain rests on a few rows or on uneven noise."
+        yield (
+            None,
+            f"{labels[j]}: {' and '.join(dropped)} ruled out, since the gain rests on a few rows or on uneven noise.",
+        )
     if choice.mixed:
-        shares = ", ".join(f"{labels[j]} ({share:.0%})" for j, share in list(choice.mixed.items())[:8])
-        yield None, f"The lasso mixed both signs, and the larger part decided. Share of the other sign: {shares}."
+        shares = ", ".join(
+            f"{labels[j]} ({share:.0%})" for j, share in list(choice.mixed.items())[:8]
+        )
+        yield (
+            None,
+            f"The lasso mixed both signs, and the larger part decided. Share of the other sign: {shares}.",
+        )
     for j, k in choice.twins[:8]:
-        yield None, f"{labels[j]} and {labels[k]} nearly duplicate each other, so the choice between them is fragile."
+        yield (
+            None,
+            f"{labels[j]} and {labels[k]} nearly duplicate each other, so the choice between them is fragile.",
+        )
 
 
 def _leakage(frame: Frame, outcome: Outcome) -> Iterator[Note]:
@@ -96,7 +138,10 @@ def _leakage(frame: Frame, outcome: Outcome) -> Iterator[Note]:
     rest, feature = min((float(np.var(whole - part, axis=1).sum()), f) for f, part in parts.items())
     if rest < 0.1 * np.var(whole, axis=1).sum():
         name = spec.features[feature].label
-        yield errors.LeakageWarning, (
-            f"The fit is nearly perfect, and {name!r} gives it almost alone. If that column was "
-            f"derived from the response, leave it out with - `{name}`."
+        yield (
+            errors.LeakageWarning,
+            (
+                f"The fit is nearly perfect, and {name!r} gives it almost alone. If that column was "
+                f"derived from the response, leave it out with - `{name}`."
+            ),
         )

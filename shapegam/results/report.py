@@ -67,11 +67,20 @@ def selection_of(model: Model) -> Selection | None:
         pd.Index([model.spec.terms[j].label for j in choice.margins], name="term"),
     )
     gap = 0.0 if choice.optimal else 1 - choice.lower_bound / (choice.objective or 1.0)
-    numbers = (choice.objective, choice.lower_bound, gap, choice.optimal, choice.nodes, choice.alpha)
+    numbers = (
+        choice.objective,
+        choice.lower_bound,
+        gap,
+        choice.optimal,
+        choice.nodes,
+        choice.alpha,
+    )
     return Selection(model.options.method, *numbers, choice.dispersion, choice.norm_bound, margins)
 
 
-def heading_lines(spec: Spec, family: Family, nobs: int, incomplete: int, unweighted: int) -> list[str]:
+def heading_lines(
+    spec: Spec, family: Family, nobs: int, incomplete: int, unweighted: int
+) -> list[str]:
     """The call, the family and the rows."""
     about = f"{family.name}, {family.link_name} link"
     if family.name == "binomial":
@@ -81,17 +90,31 @@ def heading_lines(spec: Spec, family: Family, nobs: int, incomplete: int, unweig
     if family.parameter is not None:
         about += f"; {'power' if family.name == 'tweedie' else 'alpha'} {family.parameter:.4g} ({'estimated' if family.estimated else 'given'})"
     formula = " ".join(spec.formula.split())
-    rows = f"{nobs:,} used, {incomplete:,} dropped for missing values" + f", {unweighted:,} of weight 0" * bool(unweighted)
-    return [f"Formula: {formula[:600]}{' ...' * (len(formula) > 600)}", f"Family:  {about}", f"Rows:    {rows}"]
+    rows = (
+        f"{nobs:,} used, {incomplete:,} dropped for missing values"
+        + f", {unweighted:,} of weight 0" * bool(unweighted)
+    )
+    return [
+        f"Formula: {formula[:600]}{' ...' * (len(formula) > 600)}",
+        f"Family:  {about}",
+        f"Rows:    {rows}",
+    ]
 
 
 def dot_section(spec: Spec) -> Iterator[Section]:
     """How each column under `.` was read."""
     kinds: dict[str, list[str]] = {}
     for feature in (spec.features[f] for f in spec.dotted):
-        name = f"{feature.label} ({len(feature.levels)} levels)" if feature.kind == "factor" else feature.label
+        name = (
+            f"{feature.label} ({len(feature.levels)} levels)"
+            if feature.kind == "factor"
+            else feature.label
+        )
         kinds.setdefault(feature.kind, []).append(name)
-    lines = [f"as {kind}s: {', '.join(names[:60])}{f' and {len(names) - 60:,} more' * (len(names) > 60)}" for kind, names in kinds.items()]
+    lines = [
+        f"as {kind}s: {', '.join(names[:60])}{f' and {len(names) - 60:,} more' * (len(names) > 60)}"
+        for kind, names in kinds.items()
+    ]
     if lines:
         yield Section("Columns read under '.'", lines=tuple(lines))
 
@@ -100,22 +123,39 @@ def _method_line(model: Model) -> str:
     options, spec = model.options, model.spec
     if model.penalty:
         return f"Method:  {model.penalty} penalty at alpha {options.alpha:.4g}; objective {model.objective:.6g}; {options.solver} solver"
-    flags = {term.smooth or label == "s" for term, label in zip(spec.terms, model.labels, strict=True)} or {spec.smooth}
-    curves = "maximum likelihood" if not spec.terms else "smooth and exact curves" if len(flags) > 1 else "smooth curves" if True in flags else "exact curves"
+    flags = {
+        term.smooth or label == "s" for term, label in zip(spec.terms, model.labels, strict=True)
+    } or {spec.smooth}
+    curves = (
+        "maximum likelihood"
+        if not spec.terms
+        else "smooth and exact curves"
+        if len(flags) > 1
+        else "smooth curves"
+        if True in flags
+        else "exact curves"
+    )
     line = f"Method:  {curves}{' by backfitting' * (options.method == 'backfit')}, {options.solver} solver"
     if options.solver != "native":
-        native = ["the search"] * (model.choice is not None and options.method == "search") + ["the choice of smoothing"] * (True in flags and bool(spec.terms))
+        native = ["the search"] * (model.choice is not None and options.method == "search") + [
+            "the choice of smoothing"
+        ] * (True in flags and bool(spec.terms))
         line += f" ({' and '.join(native)} ran natively)" if native else ""
     return line
 
 
-def _terms_section(model: Model, statistics: Statistics, tests: tuple[TermTest, ...], selection: Selection | None) -> Section:
+def _terms_section(
+    model: Model, statistics: Statistics, tests: tuple[TermTest, ...], selection: Selection | None
+) -> Section:
     terms = model.spec.terms
     table = pd.DataFrame(
         {
             "shape": model.labels,
             "source": ["discovered" if len(term.menu) > 1 else "given" for term in terms],
-            "knots": [len(c.knots) * (label != "zero" and not t.columns) for t, c, label in zip(terms, model.curves, model.labels, strict=True)],
+            "knots": [
+                len(c.knots) * (label != "zero" and not t.columns)
+                for t, c, label in zip(terms, model.curves, model.labels, strict=True)
+            ],
             "edf": statistics.edf,
             "p effect": [test.p_effect for test in tests],
             "p shape": [test.p_shape for test in tests],
@@ -128,7 +168,9 @@ def _terms_section(model: Model, statistics: Statistics, tests: tuple[TermTest, 
         table["runner-up"], table["margin"] = margins["runner_up"].fillna(""), margins["evidence"]
         table[""] = np.where(margins["weak"].eq(True), "weak", "")
         lines.append(_selection_line(selection, model.options.solver))
-        lines.append(f"Margins are in deviance / dispersion; below {WEAK_MARGIN:g} is weak. Discovered shapes have no p-values, because the search has used the evidence; see bootstrap().")
+        lines.append(
+            f"Margins are in deviance / dispersion; below {WEAK_MARGIN:g} is weak. Discovered shapes have no p-values, because the search has used the evidence; see bootstrap()."
+        )
     absent = table["shape"] == "zero"
     if absent.sum() > 12:
         lines.insert(0, f"{absent.sum():,} terms are zero: {listing(table.index[absent])}.")
@@ -140,40 +182,74 @@ def _terms_section(model: Model, statistics: Statistics, tests: tuple[TermTest, 
 
 
 def _selection_line(selection: Selection, solver: str) -> str:
-    costs = f"dispersion {selection.dispersion:.4g}" if selection.alpha is None else f"alpha {selection.alpha:.4g}"
+    costs = (
+        f"dispersion {selection.dispersion:.4g}"
+        if selection.alpha is None
+        else f"alpha {selection.alpha:.4g}"
+    )
     line = f"Chosen by {selection.method} ({costs}): objective {selection.objective:.6g}"
     if selection.method != "misocp":
         return line + "."
-    within = "" if selection.norm_bound is None else f" by {solver} within B = {selection.norm_bound:.4g}"
-    proof = f"proven optimal{within}" if selection.optimal else f"not proven: lower bound {selection.lower_bound:.6g}, gap {selection.gap:.2%}"
+    within = (
+        ""
+        if selection.norm_bound is None
+        else f" by {solver} within B = {selection.norm_bound:.4g}"
+    )
+    proof = (
+        f"proven optimal{within}"
+        if selection.optimal
+        else f"not proven: lower bound {selection.lower_bound:.6g}, gap {selection.gap:.2%}"
+    )
     return f"{line}, {proof}, {selection.nodes:,} nodes."
 
 
 def _parametric_section(model: Model, posterior: Posterior | None) -> Section:
     statistic = "t" if posterior is not None and np.isfinite(posterior.df) else "z"
-    names = {"estimate": "estimate", "std_error": "std. error", "statistic": statistic, "p_value": "p-value"}
-    table = coefficient_table(model, posterior, 0.95)[list(names)].rename(columns=names).dropna(axis=1, how="all")
+    names = {
+        "estimate": "estimate",
+        "std_error": "std. error",
+        "statistic": statistic,
+        "p_value": "p-value",
+    }
+    table = coefficient_table(model, posterior, 0.95)[list(names)].rename(columns=names)
+    table = table[table.notna().all(axis=1) | (table["estimate"] != 0)].dropna(axis=1, how="all")
     lines = []
     if posterior is None:
-        lines.append("A penalised fit has no standard errors; refit the chosen terms with fit() on new data.")
+        lines.append(
+            "A penalised fit has no standard errors; refit the chosen terms with fit() on new data."
+        )
     elif not posterior.adjusted:
-        lines.append("Standard errors are left out: too many terms were searched to allow for them all.")
+        lines.append(
+            "Standard errors are left out: too many terms were searched to allow for them all."
+        )
     elif model.choice is not None:
-        lines.append("Errors and tests come from the model with every discovered term left free, so they allow for the search.")
+        lines.append(
+            "Errors and tests come from the model with every discovered term left free, so they allow for the search."
+        )
     if model.options.cov_type:
         lines.append(f"Standard errors are robust ({model.options.cov_type}).")
     return Section("Parametric terms", table, tuple(lines))
 
 
-def fit_summary(model: Model, statistics: Statistics, posterior: Posterior | None, tests: tuple[TermTest, ...], aic: float) -> Summary:
+def fit_summary(
+    model: Model,
+    statistics: Statistics,
+    posterior: Posterior | None,
+    tests: tuple[TermTest, ...],
+    aic: float,
+) -> Summary:
     """The whole report."""
-    heading = heading_lines(model.spec, model.family, model.nobs, model.incomplete, model.unweighted)
+    heading = heading_lines(
+        model.spec, model.family, model.nobs, model.incomplete, model.unweighted
+    )
     sections = [Section(lines=(*heading, _method_line(model))), *dot_section(model.spec)]
     if model.spec.terms:
         sections.append(_terms_section(model, statistics, tests, selection_of(model)))
     if model.beta.size:
         sections.append(_parametric_section(model, posterior))
-    explained = 1 - model.deviance / statistics.null_deviance if statistics.null_deviance > 0 else 0.0
+    explained = (
+        1 - model.deviance / statistics.null_deviance if statistics.null_deviance > 0 else 0.0
+    )
     scale = f"   Dispersion: {statistics.dispersion:.4g}" * model.family.has_dispersion
     footer = f"Deviance explained: {explained:.1%}   Deviance: {model.deviance:.6g}   edf: {statistics.total_edf:.1f}   AIC: {aic:.1f}{scale}"
     sections.append(Section(lines=(footer,)))

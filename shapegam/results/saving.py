@@ -41,10 +41,39 @@ class Stored:
 
 _RECORDS = {
     record.__name__: record
-    for record in (Model, Spec, Feature, Block, ShapeTerm, Options, Curve, Planes, Choice, Margin, Stored, Statistics, Posterior, TermTest)
+    for record in (
+        Model,
+        Spec,
+        Feature,
+        Block,
+        ShapeTerm,
+        Options,
+        Curve,
+        Planes,
+        Choice,
+        Margin,
+        Stored,
+        Statistics,
+        Posterior,
+        TermTest,
+    )
 }
 _TRANSFORMS = {name: function.__patsy_stateful_transform__ for name, function in TRANSFORMS.items()}
-_LINKS = ("CLogLog", "Cauchy", "Identity", "InversePower", "InverseSquared", "Log", "LogC", "LogLog", "Logit", "NegativeBinomial", "Power", "Probit", "Sqrt")
+_LINKS = (
+    "CLogLog",
+    "Cauchy",
+    "Identity",
+    "InversePower",
+    "InverseSquared",
+    "Log",
+    "LogC",
+    "LogLog",
+    "Logit",
+    "NegativeBinomial",
+    "Power",
+    "Probit",
+    "Sqrt",
+)
 _LINK_PARAMETERS = {"Power": "power", "NegativeBinomial": "alpha"}
 
 
@@ -69,7 +98,9 @@ def _encode(value: Any) -> Any:
         return _encode_family(value)
     if isinstance(value, Expression):
         return _encode_expression(value)
-    fields = {field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    fields = {
+        field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value)
+    }
     return {"type": type(value).__name__, **fields}
 
 
@@ -80,14 +111,23 @@ def _encode_family(family: families.Family) -> dict[str, Any]:
     link = family.glm.link
     name = type(link).__name__
     if name not in _LINKS or not type(link).__module__.startswith("statsmodels"):
-        raise InputError(f"The link {name} cannot be saved as JSON; {listing(_LINKS, 13)} can. Use pickle.")
+        raise InputError(
+            f"The link {name} cannot be saved as JSON; {listing(_LINKS, 13)} can. Use pickle."
+        )
     arguments = [getattr(link, _LINK_PARAMETERS[name])] if name in _LINK_PARAMETERS else []
-    return record | {"link": name, "link_arguments": _encode(arguments), "parameter": family.parameter, "estimated": family.estimated}
+    return record | {
+        "link": name,
+        "link_arguments": _encode(arguments),
+        "parameter": family.parameter,
+        "estimated": family.estimated,
+    }
 
 
 def _encode_expression(expression: Expression) -> dict[str, Any]:
     names = {kind: name for name, kind in _TRANSFORMS.items()}
-    unlisted = not_on_the_list(expression) or next((type(t).__name__ for t in expression.learnt if type(t) not in names), "")
+    unlisted = not_on_the_list(expression) or next(
+        (type(t).__name__ for t in expression.learnt if type(t) not in names), ""
+    )
     if unlisted:
         raise InputError(
             f"{expression.label} uses {unlisted}, which a saved model may not run. Compute it as a "
@@ -95,13 +135,18 @@ def _encode_expression(expression: Expression) -> dict[str, Any]:
         )
     if expression.outside:
         example = ", ".join(f"{name!r}: {name}" for name in expression.outside)
-        warn(f"{expression.label} needs your own code, which is not saved. Open the model with load(file, functions={{{example}}}).", ShapeGAMWarning)
+        warn(
+            f"{expression.label} needs your own code, which is not saved. Open the model with load(file, functions={{{example}}}).",
+            ShapeGAMWarning,
+        )
     return {
         "type": "Expression",
         "label": expression.label,
         "source": expression.source,
         "columns": expression.columns,
-        "learnt": [[names[type(transform)], _encode(vars(transform))] for transform in expression.learnt],
+        "learnt": [
+            [names[type(transform)], _encode(vars(transform))] for transform in expression.learnt
+        ],
         "needs": list(expression.outside),
         "whole_column": expression.whole_column,
     }
@@ -114,7 +159,9 @@ def _decode(value: Any, functions: Mapping[str, Any]) -> Any:
         return value
     kind = value["type"]
     if kind == "array":
-        return np.array(value["values"], {"bool": bool, "float": float}[value["dtype"]]).reshape(value["shape"])
+        return np.array(value["values"], {"bool": bool, "float": float}[value["dtype"]]).reshape(
+            value["shape"]
+        )
     fields = {name: _decode(item, functions) for name, item in value.items() if name != "type"}
     if kind == "float":
         return float(fields["value"])
@@ -127,23 +174,33 @@ def _decode(value: Any, functions: Mapping[str, Any]) -> Any:
     return _RECORDS[kind](**fields)
 
 
-def _decode_family(name: str, link: str | None = None, link_arguments: tuple[float, ...] = (), **options: Any) -> families.Family:
+def _decode_family(
+    name: str, link: str | None = None, link_arguments: tuple[float, ...] = (), **options: Any
+) -> families.Family:
     if link is None:
         return families.resolve_family(name)
     from statsmodels.genmod.families import links
 
-    return families.statsmodels_family(name, getattr(links, _LINKS[_LINKS.index(link)])(*link_arguments), **options)
+    return families.statsmodels_family(
+        name, getattr(links, _LINKS[_LINKS.index(link)])(*link_arguments), **options
+    )
 
 
-def _decode_expression(functions: Mapping[str, Any], learnt: Any, needs: tuple[str, ...], **fields: Any) -> Expression:
+def _decode_expression(
+    functions: Mapping[str, Any], learnt: Any, needs: tuple[str, ...], **fields: Any
+) -> Expression:
     absent = [name for name in needs if name not in functions]
     if absent:
-        raise InputError(f"{fields['label']} needs your own {listing(absent)}. Use load(file, functions={{{absent[0]!r}: ...}}).")
+        raise InputError(
+            f"{fields['label']} needs your own {listing(absent)}. Use load(file, functions={{{absent[0]!r}: ...}})."
+        )
     transforms = []
     for name, state in learnt:
         transforms.append(_TRANSFORMS[name]())
         vars(transforms[-1]).update(state)
-    expression = Expression(**fields, learnt=tuple(transforms), outside={name: functions[name] for name in needs})
+    expression = Expression(
+        **fields, learnt=tuple(transforms), outside={name: functions[name] for name in needs}
+    )
     if unlisted := not_on_the_list(expression):
         raise InputError(f"The file's formula uses {unlisted}, which a saved model may not run.")
     return expression
@@ -192,5 +249,7 @@ def load(file: str | os.PathLike[str], functions: Mapping[str, Any]) -> tuple[Mo
     except ShapeGAMError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
-        raise InputError(f"{file} is damaged or is not a shapegam model ({error}). Save the model again.") from error
+        raise InputError(
+            f"{file} is damaged or is not a shapegam model ({error}). Save the model again."
+        ) from error
     return model, stored

@@ -26,8 +26,13 @@ class Section:
         shown = self.table.head(_MOST_ROWS)
         numeric = [False, *(pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes)]
         names = [str(shown.index.name or ""), *map(str, shown.columns)]
-        rows = [[_cell(value, name) for value, name in zip(row, names, strict=True)] for row in shown.itertuples()]
-        more = [f"... and {len(self.table) - _MOST_ROWS:,} more rows"] * (len(self.table) > _MOST_ROWS)
+        rows = [
+            [_cell(value, name) for value, name in zip(row, names, strict=True)]
+            for row in shown.itertuples()
+        ]
+        more = [f"... and {len(self.table) - _MOST_ROWS:,} more rows"] * (
+            len(self.table) > _MOST_ROWS
+        )
         return [names, *rows], numeric, [*more, *self.lines]
 
 
@@ -56,10 +61,16 @@ class Summary:
             rows, numeric, lines = section.cells()
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             table = [
-                "  ".join(cell.rjust(w) if right else cell.ljust(w) for cell, w, right in zip(row, widths, numeric, strict=True)).rstrip()
+                "  ".join(
+                    cell.rjust(w) if right else cell.ljust(w)
+                    for cell, w, right in zip(row, widths, numeric, strict=True)
+                ).rstrip()
                 for row in rows
             ]
-            text = [textwrap.fill(line, 100, subsequent_indent="  ", break_long_words=False) for line in lines]
+            text = [
+                textwrap.fill(line, 100, subsequent_indent="  ", break_long_words=False)
+                for line in lines
+            ]
             blocks.append("\n".join([f"{section.heading}:"] * bool(section.heading) + table + text))
         return "\n\n".join(blocks)
 
@@ -68,12 +79,18 @@ class Summary:
         for section in self.sections:
             rows, numeric, lines = section.cells()
             if section.heading:
-                parts.append(f"<p style='margin:0.8em 0 0.2em'><b>{html.escape(section.heading)}</b></p>")
+                parts.append(
+                    f"<p style='margin:0.8em 0 0.2em'><b>{html.escape(section.heading)}</b></p>"
+                )
             if rows:
                 body = [_html_row(row, numeric, "td") for row in rows[1:]]
-                parts.append(f"<table style='margin:0'><thead>{_html_row(rows[0], numeric, 'th')}</thead><tbody>{''.join(body)}</tbody></table>")
+                parts.append(
+                    f"<table style='margin:0'><thead>{_html_row(rows[0], numeric, 'th')}</thead><tbody>{''.join(body)}</tbody></table>"
+                )
             if lines:
-                parts.append(f"<p style='margin:0.5em 0'>{'<br>'.join(map(html.escape, lines))}</p>")
+                parts.append(
+                    f"<p style='margin:0.5em 0'>{'<br>'.join(map(html.escape, lines))}</p>"
+                )
         # The classes keep MathJax from reading a dollar sign in a name as mathematics.
         return f"<div class='shapegam tex2jax_ignore mathjax_ignore'>{''.join(parts)}</div>"
 

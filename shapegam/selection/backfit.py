@@ -35,5 +35,8 @@ def backfit_pattern(criterion: Criterion, backend: Backend) -> Pattern:
             state.accept(j, component(j, pattern[j]), trials[pattern[j]])
         settled_before = state.objective
         state.settle(_SETTLED)
-        if pattern == before and settled_before - state.objective <= 1e-4 * settled_before + least_gain:
+        if (
+            pattern == before
+            and settled_before - state.objective <= 1e-4 * settled_before + least_gain
+        ):
             return tuple(pattern)

@@ -37,7 +37,9 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
 
     @cache
     def hull(j: int, labels: tuple[str, ...]) -> str:
-        holders = (name for name in SHAPES if all(fitter.contains(j, name, each) for each in labels))
+        holders = (
+            name for name in SHAPES if all(fitter.contains(j, name, each) for each in labels)
+        )
         return min(holders, key=lambda name: SHAPES[name].size, default="")
 
     stack: list[tuple[float, float, Menus]] = [(0.0, 0.0, criterion.menus)]
@@ -67,12 +69,16 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
     return Proof(incumbent, bound, bound >= best, nodes)
 
 
-def _split(criterion: Criterion, j: int, labels: tuple[str, ...], favourite: str) -> tuple[tuple[str, ...], ...]:
+def _split(
+    criterion: Criterion, j: int, labels: tuple[str, ...], favourite: str
+) -> tuple[tuple[str, ...], ...]:
     """One of the largest cones with those inside it, and the rest."""
     contains = criterion.fitter.contains
     largest = [a for a in labels if not any(b != a and contains(j, b, a) for b in labels)]
     top = next((label for label in largest if contains(j, label, favourite)), largest[0])
-    first = tuple(label for label in labels if contains(j, top, label)) if len(largest) > 1 else (top,)
+    first = (
+        tuple(label for label in labels if contains(j, top, label)) if len(largest) > 1 else (top,)
+    )
     return tuple(label for label in labels if label not in first), first
 
 

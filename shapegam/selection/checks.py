@@ -18,9 +18,17 @@ def support(criterion: Criterion, pattern: Pattern, simpler: Pattern) -> float:
     """
     fitter, problem = criterion.fitter, criterion.fitter.problem
     eta, reduced = fitter.solution(pattern).eta, fitter.solution(simpler).eta
-    losses = [problem.family.unit_deviance(problem.y, each + problem.offset) for each in (reduced, eta)]
-    gains, trimmed = problem.weights * (losses[0] - losses[1]), min(2 + problem.n // 200, 20, problem.n - 1)
-    if np.partition(gains, -trimmed)[: problem.n - trimmed].sum() > _OVERWHELMING * criterion.dispersion:
+    losses = [
+        problem.family.unit_deviance(problem.y, each + problem.offset) for each in (reduced, eta)
+    ]
+    gains, trimmed = (
+        problem.weights * (losses[0] - losses[1]),
+        min(2 + problem.n // 200, 20, problem.n - 1),
+    )
+    if (
+        np.partition(gains, -trimmed)[: problem.n - trimmed].sum()
+        > _OVERWHELMING * criterion.dispersion
+    ):
         return np.inf
     terms = ((eta - reduced) * problem.working(reduced)[1]).sum(axis=0)
     return float(terms.sum() ** 2 / max(terms @ terms, 1e-300))
@@ -45,7 +53,9 @@ def misfits(criterion: Criterion, pattern: Pattern, candidates: list[int]) -> li
     found = []
     for j in candidates:
         extra = criterion.default_cost(j, "s") - criterion.default_cost(j, pattern[j])
-        needed = criterion.dispersion * extra / 2 + _KNOT_ERROR * (max(scans[j].values()) - scans[j]["s"])
+        needed = criterion.dispersion * extra / 2 + _KNOT_ERROR * (
+            max(scans[j].values()) - scans[j]["s"]
+        )
         if -scans[j]["s"] > needed / 4:
             free = changed(pattern, (j, "s"))
             excess = fitter.value(pattern) - fitter.value(free) - needed

@@ -64,7 +64,9 @@ class _Chooser:
         """The dispersion from free splines if the rows can carry them all, else from lenient searches."""
         coarse, problem = self.coarse, self.coarse.problem
         if sum(map(len, coarse.knots)) < min(problem.n / 2, 600):
-            return None, coarse.dispersion(tuple("zero" if menu == ("zero",) else "s" for menu in menus))
+            return None, coarse.dispersion(
+                tuple("zero" if menu == ("zero",) else "s" for menu in menus)
+            )
         pattern = Criterion(coarse, menus, None, 1.0).within()
         dispersion = coarse.dispersion(pattern)
         for _ in range(8):
@@ -74,17 +76,28 @@ class _Chooser:
                 break
         return pattern, dispersion
 
-    def settle(self, method: Callable[[Criterion, Pattern | None], Pattern], guarded: bool) -> Pattern:
+    def settle(
+        self, method: Callable[[Criterion, Pattern | None], Pattern], guarded: bool
+    ) -> Pattern:
         """Run a method until the second looks change no menu. Menus only shrink, so it ends."""
         while True:
             self.pattern = pattern = method(self.criterion, self.pattern)
-            if not (self._free_a_misfit(pattern, guarded) or (guarded and self._drop_unsupported(pattern))):
+            if not (
+                self._free_a_misfit(pattern, guarded)
+                or (guarded and self._drop_unsupported(pattern))
+            ):
                 return pattern
 
     def _free_a_misfit(self, pattern: Pattern, guarded: bool) -> bool:
         menus, variables = self.criterion.menus, self.fitter.variables
         # A user's own alpha decides which terms are absent.
-        candidates = [j for j in self.open if "s" not in menus[j] and not variables[j].columns and (guarded or pattern[j] != "zero")]
+        candidates = [
+            j
+            for j in self.open
+            if "s" not in menus[j]
+            and not variables[j].columns
+            and (guarded or pattern[j] != "zero")
+        ]
         judge = Criterion(self.coarse, menus, None, self.criterion.dispersion)
         found = checks.misfits(judge, pattern, candidates)
         free = [j for j in found if variables[j].may_escape and variables[j].smooth]
@@ -104,9 +117,16 @@ class _Chooser:
     def margins(self, pattern: Pattern) -> dict[int, Margin]:
         """Refitted where that is cheap or the call is close; else with the other curves held still."""
         criterion, problem = self.criterion, self.fitter.problem
-        whole = Criterion(self.fitter, tuple(v.menu for v in problem.variables), criterion.alpha, criterion.dispersion)
+        whole = Criterion(
+            self.fitter,
+            tuple(v.menu for v in problem.variables),
+            criterion.alpha,
+            criterion.dispersion,
+        )
         moves = single_moves(whole, pattern)
-        cheap = len(moves) <= 100 and (self.fitter.instant or len(moves) * problem.n <= _REFITTED_MARGINS)
+        cheap = len(moves) <= 100 and (
+            self.fitter.instant or len(moves) * problem.n <= _REFITTED_MARGINS
+        )
         best: dict[int, Margin] = {}
         for change, ((j, label),) in moves:
             other = changed(pattern, (j, label))
@@ -120,10 +140,21 @@ class _Chooser:
         """Pairs of nearly equal predictors, of which one is in the model."""
         variables = self.fitter.variables
         pairs = np.argwhere(np.triu(self.fitter.correlation > _TWINS)).tolist()
-        return tuple((j, k) for j, k in pairs if variables[j].output == variables[k].output and {pattern[j], pattern[k]} != {"zero"})
+        return tuple(
+            (j, k)
+            for j, k in pairs
+            if variables[j].output == variables[k].output and {pattern[j], pattern[k]} != {"zero"}
+        )
 
 
-def choose(problem: Problem, method: str, alpha: float | None, solver: str, backend: Backend, time_limit: float) -> Choice:
+def choose(
+    problem: Problem,
+    method: str,
+    alpha: float | None,
+    solver: str,
+    backend: Backend,
+    time_limit: float,
+) -> Choice:
     """Choose a label for each variable. The parametric columns must be orthonormal."""
     deadline = time.monotonic() + time_limit
     chooser, guarded = _Chooser(problem, None if method == "lasso" else alpha), alpha is None
@@ -139,7 +170,9 @@ def choose(problem: Problem, method: str, alpha: float | None, solver: str, back
             from shapegam.selection import mixed_integer  # imports cvxpy
 
             bounds.append(mixed_integer.norm_bound(criterion, incumbent))
-            proofs.append(mixed_integer.branch_and_cut(criterion, incumbent, deadline, solver, bounds[-1]))
+            proofs.append(
+                mixed_integer.branch_and_cut(criterion, incumbent, deadline, solver, bounds[-1])
+            )
         return proofs[-1].pattern
 
     def lasso(criterion: Criterion, start: Pattern | None) -> Pattern:
@@ -149,7 +182,11 @@ def choose(problem: Problem, method: str, alpha: float | None, solver: str, back
     if method in ("search", "misocp"):
         pattern = chooser.settle(search, guarded)
     if method != "search":
-        others = {"misocp": misocp, "lasso": lasso, "backfit": lambda criterion, _: backfit_pattern(criterion, backend)}
+        others = {
+            "misocp": misocp,
+            "lasso": lasso,
+            "backfit": lambda criterion, _: backfit_pattern(criterion, backend),
+        }
         pattern = chooser.settle(others[method], guarded)
 
     total = chooser.criterion.total(pattern) / problem.total_weight
@@ -167,6 +204,12 @@ def choose(problem: Problem, method: str, alpha: float | None, solver: str, back
         margins=chooser.margins(pattern),
         misfits=tuple(chooser.misfits),
         unsupported=chooser.unsupported,
-        mixed={j: share for j, share in enumerate(decodings[-1].mixed) if share > 0.01 and pattern[j] != "zero"} if decodings else {},
+        mixed={
+            j: share
+            for j, share in enumerate(decodings[-1].mixed)
+            if share > 0.01 and pattern[j] != "zero"
+        }
+        if decodings
+        else {},
         twins=chooser.twins(pattern),
     )

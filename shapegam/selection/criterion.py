@@ -52,10 +52,17 @@ class Criterion:
         shared: dict[object, dict[str, float]] = {}
         result = []
         for j, variable in enumerate(self.fitter.variables):
-            key = (variable.menu, self.fitter.exact[j], len(self.fitter.knots[j]), bool(variable.columns))
+            key = (
+                variable.menu,
+                self.fitter.exact[j],
+                len(self.fitter.knots[j]),
+                bool(variable.columns),
+            )
             if key not in shared:
                 shared[key] = {
-                    label: self._cost(j, label) + tie * (SHAPES[label].size - 1) if len(variable.menu) > 1 else 0.0
+                    label: self._cost(j, label) + tie * (SHAPES[label].size - 1)
+                    if len(variable.menu) > 1
+                    else 0.0
                     for label in {*variable.menu, "s"}
                 }
             result.append(shared[key])
@@ -77,7 +84,10 @@ class Criterion:
     def within(self, pattern: Pattern | None = None) -> Pattern:
         """The pattern, with the smallest cone on the menu wherever its label is not on it."""
         labels = pattern or [""] * len(self.menus)
-        return tuple(label if label in menu else menu[0] for label, menu in zip(labels, self.menus, strict=True))
+        return tuple(
+            label if label in menu else menu[0]
+            for label, menu in zip(labels, self.menus, strict=True)
+        )
 
     def with_menu(self, j: int, menu: tuple[str, ...]) -> "Criterion":
         """The criterion with one variable's menu replaced."""

@@ -84,10 +84,14 @@ class Fitter:
 
     def quadratic(self, pool: Iterable[int], working: Working) -> Quadratic:
         """The quadratic model of the deviance over these variables' coarse knots."""
-        return self._unloaded(self.problem, sorted(pool)).load(working.weight, working.target, self.ridge)
+        return self._unloaded(self.problem, sorted(pool)).load(
+            working.weight, working.target, self.ridge
+        )
 
     def _unloaded(self, problem: Problem, pool: Sequence[int]) -> Quadratic:
-        layout = Layout.on_knots(problem, [self.variables[j] for j in pool], [self.knots[j] for j in pool])
+        layout = Layout.on_knots(
+            problem, [self.variables[j] for j in pool], [self.knots[j] for j in pool]
+        )
         return Quadratic(layout, {j: b for b, j in enumerate(pool)}, self.coarse_component)
 
     def value(self, pattern: Pattern) -> float:
@@ -143,7 +147,9 @@ class Fitter:
             if j not in self._singles:
                 self._singles[j] = self._unloaded(self._level_only, [j])
             single = self._singles[j].load(weight, target, self.ridge)
-            values = {label: single.minimum({j: label})[0] for label in {*variable.menu, "s", pattern[j]}}
+            values = {
+                label: single.minimum({j: label})[0] for label in {*variable.menu, "s", pattern[j]}
+            }
             scans.append({label: value - values[pattern[j]] for label, value in values.items()})
         return self._scans.setdefault(pattern, scans)
 

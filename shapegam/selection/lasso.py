@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shapegam.curve import Array, Curve, Planes
+from shapegam.estimation.irls import Working
 from shapegam.problem import Problem, Variable
 from shapegam.program import Backend, Component, Program, Solution
 from shapegam.selection.criterion import Criterion
@@ -17,7 +18,11 @@ _PATIENCE = 6
 
 
 def lasso_component(
-    problem: Problem, variable: Variable, alpha: float, standardize: bool = True, free_line: bool = False
+    problem: Problem,
+    variable: Variable,
+    alpha: float,
+    standardize: bool = True,
+    free_line: bool = False,
 ) -> Component:
     """A curve under the total-variation penalty. An open one has both its parts."""
     shapes = [SHAPES[label] for label in variable.menu if label != "zero"] or [SHAPES["zero"]]
@@ -34,6 +39,13 @@ def spread(problem: Problem, variable: Variable) -> float:
     weights = problem.weights if axis.by is None else problem.weights * (axis.by != 0)
     share = weights / (weights.sum() or 1.0)
     return float(np.sqrt(share @ (axis.x - share @ axis.x) ** 2)) or 1.0
+
+
+def negligible_effect(problem: Problem) -> float:
+    """The size, on the link scale, below which a curve is an outside solver's zero."""
+    return 1e-5 * float(
+        np.sqrt(problem.null_deviance / (Working.at(problem).mean_weight * problem.n))
+    )
 
 
 def decode(curve: Curve | Planes, menu: tuple[str, ...], negligible: float) -> tuple[str, float]:
@@ -54,7 +66,10 @@ def decode(curve: Curve | Planes, menu: tuple[str, ...], negligible: float) -> t
         return against(rises, SHAPES[label].slope) + against(bends, SHAPES[label].bend)
 
     # A larger cone must earn its place, or `s`, which nothing breaks, would always win.
-    label = min((name for name in menu if name != "zero"), key=lambda name: breach(name) + 0.03 * SHAPES[name].size)
+    label = min(
+        (name for name in menu if name != "zero"),
+        key=lambda name: breach(name) + 0.03 * SHAPES[name].size,
+    )
     return label, 0.0 if label == "lin" else breach(label)
 
 
@@ -68,16 +83,23 @@ class Decoded:
     objective: float
 
 
-def _decode_at(criterion: Criterion, alpha: float, backend: Backend, start: Solution | None) -> tuple[Decoded, Solution]:
+def _decode_at(
+    criterion: Criterion, alpha: float, backend: Backend, start: Solution | None
+) -> tuple[Decoded, Solution]:
     fitter, problem = criterion.fitter, criterion.fitter.problem
     components = tuple(
-        lasso_component(problem, replace(variable, menu=menu), alpha) if len(menu) > 1 else fitter.component(j, menu[0])
+        lasso_component(problem, replace(variable, menu=menu), alpha)
+        if len(menu) > 1
+        else fitter.component(j, menu[0])
         for j, (variable, menu) in enumerate(zip(fitter.variables, criterion.menus, strict=True))
     )
     components = tuple(replace(component, ridge=fitter.ridge) for component in components)
     solution = backend(Program(problem, components), start)
-    negligible = 1e-5 * np.sqrt(problem.null_deviance / (fitter.null.mean_weight * problem.n))
-    labels, mixed = zip(*(decode(c, m, negligible) for c, m in zip(solution.curves, criterion.menus, strict=True)), strict=True)
+    negligible = negligible_effect(problem)
+    labels, mixed = zip(
+        *(decode(c, m, negligible) for c, m in zip(solution.curves, criterion.menus, strict=True)),
+        strict=True,
+    )
     return Decoded(labels, mixed, alpha, solution.objective / problem.total_weight), solution
 
 
@@ -87,7 +109,9 @@ def lasso_pattern(criterion: Criterion, alpha: float | None, backend: Backend) -
         return _decode_at(criterion, alpha, backend, None)[0]
     fitter = criterion.fitter
     # No generator has a standard deviation above 1, so this alpha keeps every term out.
-    largest = float(np.sqrt(np.sum(fitter.null.score**2 / fitter.problem.weights) / fitter.problem.total_weight))
+    largest = float(
+        np.sqrt(np.sum(fitter.null.score**2 / fitter.problem.weights) / fitter.problem.total_weight)
+    )
     best, best_total, solution, waited = None, np.inf, None, 0
     for candidate in largest * _ALPHAS:
         decoded, solution = _decode_at(criterion, float(candidate), backend, solution)
@@ -95,7 +119,10 @@ def lasso_pattern(criterion: Criterion, alpha: float | None, backend: Backend) -
         total = criterion.total(pruned)
         if best is None or total < best_total:
             best, best_total, waited = replace(decoded, pattern=pruned), total, 0
-        waited += any(label != "zero" and len(menu) > 1 for label, menu in zip(decoded.pattern, criterion.menus, strict=True))
+        waited += any(
+            label != "zero" and len(menu) > 1
+            for label, menu in zip(decoded.pattern, criterion.menus, strict=True)
+        )
         crowded = sum(len(curve.knots) - 2 for curve in solution.curves) > fitter.problem.n / 3
         if waited > _PATIENCE or crowded:
             break

@@ -24,17 +24,24 @@ def norm_bound(criterion: Criterion, pattern: Pattern) -> float:
     return _HEADROOM * float(np.sqrt(max([response, *squares])))
 
 
-def state(criterion: Criterion, bound: float, fixed: Pattern | None = None) -> tuple[conic.Statement, list[dict]]:
+def state(
+    criterion: Criterion, bound: float, fixed: Pattern | None = None
+) -> tuple[conic.Statement, list[dict]]:
     """The program of a criterion. With one alpha, a cone inside another on the menu adds nothing."""
     fitter = criterion.fitter
 
     def needed(j: int, label: str) -> bool:
-        larger = any(other != label and fitter.contains(j, other, label) for other in criterion.menus[j])
+        larger = any(
+            other != label and fitter.contains(j, other, label) for other in criterion.menus[j]
+        )
         return criterion.alpha is None or label == "zero" or not larger
 
     choices = [
         {
-            label: (None if label == "zero" else fitter.component(j, label), criterion.costs[j][label])
+            label: (
+                None if label == "zero" else fitter.component(j, label),
+                criterion.costs[j][label],
+            )
             for label in menu
             if needed(j, label)
         }
@@ -43,14 +50,16 @@ def state(criterion: Criterion, bound: float, fixed: Pattern | None = None) -> t
     return conic.mixed_integer(fitter.problem, choices, bound, fixed)
 
 
-def branch_and_cut(criterion: Criterion, incumbent: Pattern, deadline: float, solver: str, bound: float) -> Proof:
+def branch_and_cut(
+    criterion: Criterion, incumbent: Pattern, deadline: float, solver: str, bound: float
+) -> Proof:
     """The solver's best pattern with norms up to `bound`; the incumbent if that is better."""
     statement, binaries = state(criterion, bound)
     program = statement.cvxpy_problem()
     optimal = conic.run(program, solver, max(deadline - time.monotonic(), 0.01))
     if program.value is None:
         return Proof(incumbent, 0.0, False, 0)
-    found = tuple(max(own, key=lambda label: float(own[label].value)) for own in binaries)  # noqa: B023
+    found = tuple(max(own, key=lambda label: float(own[label].value)) for own in binaries)
     pattern = min(search(criterion.inside(found), found), incumbent, key=criterion.total)
     total, nodes = criterion.total(pattern), 0
     lower = total if optimal else 0.0

@@ -51,7 +51,9 @@ class Quadratic:
         slots = np.concatenate([self._slots[0], *(self._slots[1 + self.pool[j]] for j, _ in keys)])
         table, start = np.concatenate(parts), np.cumsum([len(part) for part in parts])
         gram = self._gram.take(slots, axis=0).take(slots, axis=1)
-        system = cones.reduce_system(gram, self._moment[slots], table, start, self.layout.share[slots])
+        system = cones.reduce_system(
+            gram, self._moment[slots], table, start, self.layout.share[slots]
+        )
         result: tuple[float, bool] = active_set.minimise(*system, table, self._tolerance)
         for key, first, stop in zip(keys, start, start[1:], strict=False):
             self._tables[key] = table[first:stop]  # the next fit with this label starts here

@@ -59,10 +59,14 @@ def _shortlist(pattern: Pattern, moves: list[Move]) -> list[Move]:
     return present[:_CANDIDATES] + entering[:_CANDIDATES]
 
 
-def _pair_moves(criterion: Criterion, pattern: Pattern, singles: list[tuple[float, Move]]) -> Iterator[Move]:
+def _pair_moves(
+    criterion: Criterion, pattern: Pattern, singles: list[tuple[float, Move]]
+) -> Iterator[Move]:
     """Swaps and double flips of a present term with the variables most like it."""
     menus, correlation = criterion.menus, criterion.fitter.correlation
-    weakest_first = dict.fromkeys(move[0][0] for _, move in singles if pattern[move[0][0]] != "zero")
+    weakest_first = dict.fromkeys(
+        move[0][0] for _, move in singles if pattern[move[0][0]] != "zero"
+    )
     best_first: dict[int, list[str]] = {}
     for _, ((j, label),) in singles:
         best_first.setdefault(j, []).append(label)
@@ -84,7 +88,10 @@ def _promising(criterion: Criterion, pattern: Pattern, moves: list[Move]) -> lis
     pool = {*labels, *(j for move in moves for j, _ in move)}
     model = fitter.quadratic(pool, Working.at(fitter.problem, fitter.solution(pattern).eta))
     now = model.minimum(labels)[0] + criterion.cost(pattern)
-    changes = [model.minimum(labels | dict(move))[0] + criterion.cost(changed(pattern, *move)) - now for move in moves]
+    changes = [
+        model.minimum(labels | dict(move))[0] + criterion.cost(changed(pattern, *move)) - now
+        for move in moves
+    ]
     error = criterion.dispersion * (12 if any(fitter.exact) else 2)
     return [move for change, move in sorted(zip(changes, moves, strict=True)) if change < error]
 

@@ -84,7 +84,9 @@ def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tupl
             gradient[j] = moment[j] - _dot(gram[j], coef, count)
             step[j] = 0.0
             if direction[j] == 0 and table[j, SIGN] != OFF and gram[j, j] > 0:
-                gain = abs(gradient[j]) if table[j, SIGN] == EITHER else table[j, SIGN] * gradient[j]
+                gain = (
+                    abs(gradient[j]) if table[j, SIGN] == EITHER else table[j, SIGN] * gradient[j]
+                )
                 step[j] = (gain - table[j, COST]) / np.sqrt(gram[j, j])
                 if step[j] > best:
                     best, top = step[j], j

@@ -40,7 +40,9 @@ def check_solver(solver: str, problem: Problem, integers: bool = False) -> None:
         )
     if solver == "clarabel" and integers:
         other = "'scip' or 'mosek'" if family.quadratic else "'mosek'"
-        raise SolverError(f"solver='clarabel' has no integer variables, which method='misocp' needs. Use solver={other}, {way_out}")
+        raise SolverError(
+            f"solver='clarabel' has no integer variables, which method='misocp' needs. Use solver={other}, {way_out}"
+        )
 
 
 def _signed(expression: Any, sign: int) -> list[Any]:
@@ -77,9 +79,13 @@ class Statement:
         if len(problem.columns):
             for k, part in enumerate(self.parts):
                 part.append(problem.columns.T @ self.beta[k])
-            ridge, lasso = (np.zeros(self.beta.shape) + each for each in (program.ridge, program.lasso))
+            ridge, lasso = (
+                np.zeros(self.beta.shape) + each for each in (program.ridge, program.lasso)
+            )
             if ridge.any():
-                self.penalties.append(self.unit**2 * cp.sum_squares(cp.multiply(np.sqrt(ridge), self.beta)) / 2)
+                self.penalties.append(
+                    self.unit**2 * cp.sum_squares(cp.multiply(np.sqrt(ridge), self.beta)) / 2
+                )
             sizes = [lasso[k, j] * cp.abs(self.beta[k, j]) for k, j in np.argwhere(lasso).tolist()]
         self.functions = [self.add(component) for component in program.components]
         if program.ranked is not None:
@@ -103,7 +109,9 @@ class Statement:
 
     def _curve(self, component: Component) -> _Stated:
         axis, shape = component.variable.axis, component.shape
-        knots, x = (axis.values, axis.snapped) if component.knots is None else (component.knots, axis.x)
+        knots, x = (
+            (axis.values, axis.snapped) if component.knots is None else (component.knots, axis.x)
+        )
         span, values = float(np.ptp(knots)) or 1.0, cp.Variable(len(knots))
         basis = sparse.diags(axis.times(np.ones(len(x)))) @ hat_matrix(x, knots)
         rows, slopes = basis @ values, cp.Variable(max(len(knots) - 1, 1))
@@ -111,7 +119,9 @@ class Statement:
         if len(knots) > 1:
             gaps = np.ones(len(knots) - 1) if component.stepped else np.diff(knots) / span
             self.constraints.append(_differences(values) == cp.multiply(gaps, slopes))
-            self.constraints += _signed(slopes, shape.slope) + _signed(_differences(slopes), shape.bend)
+            self.constraints += _signed(slopes, shape.slope) + _signed(
+                _differences(slopes), shape.bend
+            )
         if component.variation:
             scale = self.unit / (1.0 if component.stepped else span)
             self.penalties.append(component.variation * scale * self._variation(component, slopes))
@@ -156,13 +166,17 @@ class Statement:
             )
         values, gradients = cp.Variable(len(points)), cp.Variable(points.shape)
         first, second = np.nonzero(~np.eye(len(points), dtype=bool))
-        rises = cp.sum(cp.multiply(gradients[first], (points[second] - points[first]) / spread), axis=1)
+        rises = cp.sum(
+            cp.multiply(gradients[first], (points[second] - points[first]) / spread), axis=1
+        )
         self.constraints.append(sign * (values[second] - values[first] - rises) >= 0)
         self.penalties.append(component.ridge * self.unit**2 * cp.sum_squares(gradients) / 2)
         rows = cp.multiply(axis.times(np.ones(len(place))), values[place])
 
         def read() -> Planes:
-            return Planes(points, values.value * self.unit, gradients.value * self.unit / spread, sign)
+            return Planes(
+                points, values.value * self.unit, gradients.value * self.unit / spread, sign
+            )
 
         return _Stated(rows, self._centre(component, rows), read)
 
@@ -173,13 +187,20 @@ class Statement:
         etas = [self.unit * fit + offset for fit, offset in zip(fits, problem.offset, strict=True)]
         if problem.family.quadratic:
             residual = (problem.y[0] - problem.offset[0]) / self.unit - fits[0]
-            loss = self.unit**2 * weights.mean() * cp.sum_squares(cp.multiply(np.sqrt(weights / weights.mean()), residual)) / 2
+            loss = (
+                self.unit**2
+                * weights.mean()
+                * cp.sum_squares(cp.multiply(np.sqrt(weights / weights.mean()), residual))
+                / 2
+            )
         else:
             if problem.family.name == "poisson":
                 cumulant = cp.exp(etas[0])
             else:
                 cumulant = cp.log_sum_exp(cp.vstack([*etas, np.zeros(problem.n)]), axis=0)
-            loss = weights @ cumulant - sum((weights * y) @ eta for y, eta in zip(problem.y, etas, strict=True))
+            loss = weights @ cumulant - sum(
+                (weights * y) @ eta for y, eta in zip(problem.y, etas, strict=True)
+            )
         return cp.Problem(cp.Minimize(sum(self.penalties, loss) / self.scale), self.constraints)
 
     @property
@@ -190,7 +211,9 @@ class Statement:
     def solution(self, program: Program, converged: bool) -> Solution:
         """Read the solved variables."""
         problem = self.problem
-        beta = self.unit * self.beta.value if len(problem.columns) else np.zeros((problem.outputs, 0))
+        beta = (
+            self.unit * self.beta.value if len(problem.columns) else np.zeros((problem.outputs, 0))
+        )
         curves, eta = tuple(function.read() for function in self.functions), beta @ problem.columns
         for component, curve in zip(program.components, curves, strict=True):
             eta[component.variable.output] += contribution(component.variable, curve)
@@ -215,13 +238,26 @@ def _tidy(component: Component, knots: Array, slopes: Array, gaps: Array, first:
 
 def run(problem: Any, solver: str, seconds: float | None = None) -> bool:
     """Solve a cvxpy problem with the named solver. Returns whether it reached the optimum."""
-    options: dict[str, Any] = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10} if solver == "clarabel" else {}
+    options: dict[str, Any] = (
+        {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
+        if solver == "clarabel"
+        else {}
+    )
     if seconds is not None and solver == "scip":
         options = {"scip_params": {"limits/time": seconds}}
     elif seconds is not None and solver == "mosek":
-        options = {"mosek_params": {"MSK_DPAR_OPTIMIZER_MAX_TIME": seconds, "MSK_DPAR_MIO_TOL_REL_GAP": 1e-7}}
+        options = {
+            "mosek_params": {
+                "MSK_DPAR_OPTIMIZER_MAX_TIME": seconds,
+                "MSK_DPAR_MIO_TOL_REL_GAP": 1e-7,
+            }
+        }
     if solver == "clarabel":  # accept the usual tolerances where the tight ones are out of reach
-        options |= {"reduced_tol_gap_abs": 1e-6, "reduced_tol_gap_rel": 1e-6, "reduced_tol_feas": 1e-6}
+        options |= {
+            "reduced_tol_gap_abs": 1e-6,
+            "reduced_tol_gap_rel": 1e-6,
+            "reduced_tol_feas": 1e-6,
+        }
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Solution may be inaccurate")  # the caller reports it
@@ -235,11 +271,17 @@ def run(problem: Any, solver: str, seconds: float | None = None) -> bool:
         if not isinstance(error, cp.SolverError):
             raise
         if seconds is None:
-            raise SolverError(f"solver={solver!r} failed on this program. Use solver='native'.") from error
+            raise SolverError(
+                f"solver={solver!r} failed on this program. Use solver='native'."
+            ) from error
         return False  # out of time before the first feasible point
     if problem.status not in cp.settings.SOLUTION_PRESENT:
-        raise SolverError(f"solver={solver!r} ended with status {problem.status!r}. Use solver='native'.")
-    return problem.status == cp.OPTIMAL or (solver == "clarabel" and problem.status == cp.OPTIMAL_INACCURATE)
+        raise SolverError(
+            f"solver={solver!r} ended with status {problem.status!r}. Use solver='native'."
+        )
+    return problem.status == cp.OPTIMAL or (
+        solver == "clarabel" and problem.status == cp.OPTIMAL_INACCURATE
+    )
 
 
 def solve(solver: str, program: Program, start: Solution | None = None) -> Solution:
@@ -266,11 +308,18 @@ def mixed_integer(
     binaries = []
     for j, choice in enumerate(choices):
         chosen = fixed[j] if fixed else next(iter(choice)) if len(choice) == 1 else None
-        own = {label: cp.Variable(boolean=True) if chosen is None else cp.Constant(float(label == chosen)) for label in choice}
+        own = {
+            label: cp.Variable(boolean=True)
+            if chosen is None
+            else cp.Constant(float(label == chosen))
+            for label in choice
+        }
         for label, (component, cost) in choice.items():
             statement.penalties.append(cost * own[label])
             if component is not None:
-                statement.constraints.append(statement.add(component).norm <= bound / statement.unit * own[label])
+                statement.constraints.append(
+                    statement.add(component).norm <= bound / statement.unit * own[label]
+                )
         if chosen is None:
             statement.constraints.append(sum(own.values()) == 1)
         binaries.append(own)

@@ -1,0 +1,256 @@
+"""The native solver for SLOPE and sparse additive models.
+
+Plain columns go to the sorted-l1 kernel through a screened working set. A curve enters it as one
+more column, its direction. Directions come from exact fits under the ridge that the penalty
+amounts to at the present norms, and from projecting the residual on the cone.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shapegam.curve import Array, Curve
+from shapegam.estimation.irls import Working, irls
+from shapegam.estimation.native import Solver
+from shapegam.program import Program, Solution, contribution, flat_curve
+from shapegam.shapes import EITHER
+from shapegam.solvers import active_set
+from shapegam.solvers import generators as gen
+from shapegam.solvers.sorted_l1 import minimise_ranked
+
+_TOLERANCE = 1e-9
+_CURVE_GAP = 1e-8  # duality gap, relative to the objective
+_UNSCREENED = 256
+_COSTLY_GRAM = 2e7  # multiplications
+
+
+class _Block:
+    """One curve: its size, its direction of unit norm, and its last projection."""
+
+    def __init__(self, program: Program, b: int) -> None:
+        self.component = program.components[b]
+        self.problem = problem = replace(program.problem, columns=program.problem.columns[:0])
+        self.size, self.ridge = 0.0, 0.0
+        self.curve, self.rows = flat_curve(self.component.variable), np.zeros(problem.n)
+        self.generators: Array | None = None
+        self._projector = Solver(Program(problem, (self.component,)))
+        self._weight = np.eye(problem.outputs)[:, :, None] * problem.weights
+        self.seen, self.reach = np.zeros(problem.n), 0.0
+
+    def _norm(self, rows: Array) -> float:
+        return float(np.sqrt(self.problem.weights @ rows**2 / self.problem.total_weight))
+
+    def point(self, curve: Curve) -> None:
+        """Take this curve's direction, unless it is flat."""
+        rows = contribution(self.component.variable, curve)
+        if (norm := self._norm(rows)) > 0:
+            self.curve, self.rows = replace(curve, values=curve.values / norm), rows / norm
+
+    def pull(self, residual: Array, at_least: float = 0.0) -> float:
+        """The residual's largest product with a unit curve; or a bound, if that is below `at_least`."""
+        own, problem = residual[self.component.variable.output], self.problem
+        # A projection moves no further than its argument does.
+        bound = self.reach + problem.total_weight * self._norm((own - self.seen) / problem.weights)
+        if bound < at_least:
+            return bound
+        projected = self._projector.step(Working(self._weight, residual, np.zeros(residual.shape)))
+        self.seen, self.reach = own, problem.total_weight * self._norm(projected.eta.sum(axis=0))
+        if not self.size:
+            self.point(projected.curves[0])  # type: ignore[arg-type]
+        return self.reach
+
+
+def dual_norm(pulls: Array, weights: Array) -> float:
+    """The dual of the sorted-l1 norm."""
+    totals = np.cumsum(weights[: len(pulls)])
+    return float(np.max(np.cumsum(np.sort(pulls)[::-1]) / np.maximum(totals, 1e-300), initial=0.0))
+
+
+class RankedSolver:
+    """Solves programs that differ only in `ranked`, each from the solution of the last."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.problem = program, program.problem
+        problem = self.problem
+        self.blocks = [_Block(program, b) for b in range(len(program.components))]
+        self.beta = np.zeros((problem.outputs, len(problem.columns)))
+        penalised = np.broadcast_to(np.asarray(program.lasso) > 0, self.beta.shape).ravel()
+        self.free, self.penalised = np.flatnonzero(~penalised), np.flatnonzero(penalised)
+        self.screened = len(self.penalised) > _UNSCREENED
+        self._use(self.penalised[:0] if self.screened else self.penalised)
+        self.working = Working.at(problem)
+        self.last: Solution | None = None
+        self._pulls = np.zeros(len(self.penalised))
+
+    def _use(self, chosen: Array) -> None:
+        """Make these flat indices into beta the working set."""
+        self.chosen = np.append(self.free, chosen)
+        self.outputs, which = np.divmod(self.chosen, max(self.beta.shape[1], 1))
+        self.columns = self.problem.columns[which]
+        self._cached: tuple[Array, Array] | None = None
+
+    def pulls(self, residual: Array) -> Array:
+        """The size of the gradient in each penalised coefficient, then in each curve."""
+        plain = np.abs(residual @ self.problem.columns.T).ravel()[self.penalised]
+        return np.append(plain, [block.pull(residual) for block in self.blocks])
+
+    def _screen(self, pulls: Array, weights: Array, keep: Array) -> bool:
+        """Set the working set to `keep` and the columns that may be non-zero; say if any is new."""
+        likely = np.flatnonzero(pulls >= weights[-1])
+        likely = likely[np.argsort(-pulls[likely])]
+        # Curves may outrank every column, which leaves the columns smaller weights.
+        surplus = np.cumsum(pulls[likely] - (1 - 1e-7) * weights[len(self.blocks) :][: len(likely)])
+        count = np.flatnonzero(surplus >= 0)[-1] + 1 if (surplus >= 0).any() else 0
+        new = self.penalised[likely[:count]]
+        new = new[~np.isin(new, keep)][: max(100, len(keep) // 2)]
+        if len(new) or len(keep) != len(self.chosen) - len(self.free):
+            self._use(np.append(keep, new))
+        return bool(len(new))
+
+    def _gram(self, columns: Array, outputs: Array, weight: Array) -> Array:
+        if len(weight) == 1:
+            rooted = columns * np.sqrt(weight[0, 0])
+            return rooted @ rooted.T
+        gram = np.empty((len(columns), len(columns)))
+        for k in range(len(weight)):
+            gram[outputs == k] = columns[outputs == k] @ (columns * weight[k, outputs]).T
+        return gram
+
+    def _sizes(self, working: Working, blocks: list[_Block], weights: Array) -> tuple[Array, float]:
+        """Optimise the working set and the curves' sizes. Returns eta, and the kernel's excess."""
+        columns, outputs = self.columns, self.outputs
+        if blocks:
+            columns = np.vstack([columns, *(block.rows for block in blocks)])
+            outputs = np.append(outputs, [block.component.variable.output for block in blocks])
+            gram = self._gram(columns, outputs, working.weight)
+        else:
+            if self._cached is None or self._cached[0] is not working.weight:
+                self._cached = working.weight, self._gram(columns, outputs, working.weight)
+            gram = self._cached[1]
+        single = len(working.weight) == 1
+        moment = (
+            columns @ working.target[0]
+            if single
+            else np.einsum("jn,jn->j", columns, working.target[outputs])
+        )
+        flat, free, plain = self.beta.ravel(), len(self.free), len(self.chosen)
+        coef = (
+            np.append(flat[self.chosen], [block.size for block in blocks])
+            if blocks
+            else flat[self.chosen]
+        )
+        if len(weights) and weights[0] == weights[-1]:  # the lasso needs no order
+            table = gen.new_table(np.zeros(len(coef)), gen.PLAIN, EITHER, weights[0])
+            table[:free, gen.COST], table[plain:, gen.SIGN], table[:, gen.COEF] = 0.0, 1, coef
+            excess = (
+                1.0
+                - active_set.minimise(gram, moment, table, 1e-13 * working.size(working.target))[1]
+            )
+            coef = table[:, gen.COEF]
+        else:
+            excess = minimise_ranked(gram, moment, coef, free, plain, weights, _TOLERANCE)
+        flat[self.chosen] = coef[:plain]
+        for block, size in zip(blocks, coef[plain:].tolist(), strict=True):
+            block.size = size
+        spread = (
+            coef[None] if single else coef * (outputs == np.arange(len(working.weight))[:, None])
+        )
+        return spread @ columns, excess
+
+    def _turn(self, working: Working, eta: Array, residual: Array, damped: bool) -> None:
+        """New directions for the non-zero curves, with the plain columns held still."""
+        blocks, problem = [block for block in self.blocks if block.size], self.problem
+        plain = eta.copy()
+        for block in blocks:
+            output = block.component.variable.output
+            plain[output] -= block.size * block.rows
+            ridge = max(float(residual[output] @ block.rows), 0.0) / (
+                problem.total_weight * block.size
+            )
+            block.ridge = np.sqrt(ridge * block.ridge) if damped and block.ridge else ridge
+        level = replace(problem, columns=problem.columns[: problem.has_intercept])
+        program = Program(
+            level, tuple(replace(block.component, ridge=block.ridge) for block in blocks)
+        )
+        rest = Working(working.weight, working.target - working.weigh(plain), np.zeros(eta.shape))
+        fitted = Solver(program, [block.generators for block in blocks]).step(rest)
+        for block, curve, generators in zip(blocks, fitted.curves, fitted.generators, strict=True):
+            block.generators = generators
+            block.point(curve)  # type: ignore[arg-type]
+
+    def _penalty(self, weights: Array) -> float:
+        sizes = np.abs(self.beta.ravel()[self.chosen[len(self.free) :]])
+        sizes = np.append(sizes, [block.size for block in self.blocks]) if self.blocks else sizes
+        return float(np.sort(sizes)[::-1] @ weights[: len(sizes)])
+
+    def step(self, working: Working) -> Solution:
+        """Minimise the quadratic model plus the penalty, until the duality gap closes."""
+        weights, problem = self.program.ranked, self.problem
+        assert weights is not None
+        if self._cached is not None and problem.n * len(self.chosen) ** 2 > _COSTLY_GRAM:
+            stale = self._cached[0]  # nearly the same weights give nearly the same step
+            if (
+                stale is not working.weight
+                and np.abs(working.weight - stale).sum() < 0.1 * np.abs(stale).sum()
+            ):
+                working = replace(working, weight=stale)
+        blocks, gap = [block for block in self.blocks if block.size], np.inf
+        for _ in range(300):
+            eta, excess = self._sizes(working, blocks, weights)
+            deviance, penalty = problem.deviance(eta), self._penalty(weights)
+            if not (self.screened or self.blocks):
+                gap = excess
+                break
+            residual = working.target - working.weigh(eta)
+            self._pulls = np.abs(residual @ problem.columns.T).ravel()[self.penalised]
+            if self.screened and self._screen(self._pulls, weights, self.chosen[len(self.free) :]):
+                continue
+            if not self.blocks:
+                gap = excess
+                break
+            reaches = [
+                block.pull(residual, 0.0 if block.size else weights[-1]) for block in self.blocks
+            ]
+            shrink = 1 / max(dual_norm(np.append(self._pulls, reaches), weights), 1.0)
+            loss = min(deviance, problem.null_deviance) / 2
+            previous, gap = (
+                gap,
+                ((1 - shrink) * penalty + (1 - shrink) ** 2 * loss) / (loss + penalty or 1.0),
+            )
+            if not weights[0]:  # with no penalty the dual gives no scale; the gradient must vanish
+                gap = (
+                    max(reaches) ** 2
+                    / (working.mean_weight * problem.n * problem.null_deviance or 1.0)
+                    * 1e6
+                )
+            if gap <= _CURVE_GAP:
+                break
+            if any(block.size for block in self.blocks):
+                self._turn(working, eta, residual, damped=gap > 0.7 * previous)
+            blocks = [
+                block
+                for block, reach in zip(self.blocks, reaches, strict=True)
+                if block.size or reach > weights[-1]
+            ]
+        curves = tuple(
+            replace(block.curve, values=block.size * block.curve.values) for block in self.blocks
+        )
+        return Solution(
+            self.beta.copy(), curves, eta, deviance, penalty, gap <= 1e-6, violation=gap
+        )
+
+    def solve(self, program: Program) -> Solution:
+        """The solution for new weights."""
+        old, new, incumbent = self.program.ranked, program.ranked, self.last
+        assert old is not None and new is not None
+        self.program = program
+        if self.screened:  # the strong rule: a gradient seldom moves faster than its weight
+            nonzero = self.penalised[self.beta.ravel()[self.penalised] != 0]
+            self._screen(
+                self._pulls, np.maximum(new - 0.5 * np.clip(old - new, 0, 0.2 * new), 0), nonzero
+            )
+        if incumbent is not None and not self.problem.family.quadratic:
+            self.working = Working.at(self.problem, incumbent.eta)
+            incumbent = replace(incumbent, penalty=self._penalty(new))
+        self.last = irls(self.problem, self.step, self.working, incumbent)
+        return self.last

@@ -1,0 +1,221 @@
+"""An interior-point method for least squares with jointly convex functions.
+
+Point i of a surface has a value and a gradient, and each pair (i, j) asks that the plane of i
+stay below point j. Pairs are added as they are violated, while the method runs. The gradients
+are eliminated from each Newton step, which leaves one dense system over the values.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.optimize import nnls
+from scipy.spatial import KDTree
+
+from shapegam.curve import Array
+from shapegam.solvers.runtime import kernel
+
+_MAX_STEPS = 300
+_FEASIBLE = 1e-8
+
+
+@kernel
+def _highest(points: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
+    """For each point: whose plane overshoots it most (row 0), and which point its own plane does (row 1)."""
+    count = len(values)
+    over, partner, rise = np.zeros((2, count)), np.zeros((2, count), np.int64), np.empty(count)
+    for i in range(count):
+        for j in range(count):
+            rise[j] = values[i] - values[j]
+        for c in range(len(points)):
+            for j in range(count):
+                rise[j] += gradients[i, c] * (points[c, j] - points[c, i])
+        for j in range(count):
+            if rise[j] > over[0, j]:
+                over[0, j], partner[0, j] = rise[j], i
+            if rise[j] > over[1, i]:
+                over[1, i], partner[1, i] = rise[j], j
+    return over, partner
+
+
+@dataclass(eq=False)
+class Surface:
+    """Points (m, d) whose values, times `sign`, are the unknowns from `first` on."""
+
+    points: Array
+    first: int
+    sign: int
+    ridge: float
+    pairs: Array = field(init=False)  # i * m + j
+    gradients: Array = field(init=False)
+
+    def __post_init__(self) -> None:
+        count, width = self.points.shape
+        near = KDTree(self.points).query(
+            self.points, k=list(range(1, min(4 * width + 1, count) + 1))
+        )[1]
+        self.pairs = (np.arange(count)[:, None] * count + near[:, 1:]).ravel()
+        self.gradients = np.zeros(self.points.shape)
+
+    def values(self, unknowns: Array) -> Array:
+        """The convex function's values."""
+        return self.sign * unknowns[self.first : self.first + len(self.points)]
+
+    def violated(self, unknowns: Array, threshold: float) -> tuple[Array, Array]:
+        """The worst pairs that are not yet in use, and by how much they are violated."""
+        count, own = len(self.points), np.arange(len(self.points))
+        over, partner = _highest(self.points.T.copy(), self.values(unknowns), self.gradients)
+        pairs, place = np.unique(
+            np.r_[partner[0] * count + own, own * count + partner[1]], return_index=True
+        )
+        new = (over.ravel()[place] > threshold) & ~np.isin(pairs, self.pairs)
+        return pairs[new], over.ravel()[place][new]
+
+    def constraints(self, size: int) -> tuple[Any, Any, Array]:
+        """The pairs' rows over the unknowns and over the gradients, and their runs (pairs, d)."""
+        (count, width), rows = self.points.shape, len(self.pairs)
+        i, j = np.divmod(self.pairs, count)
+        signs, ends = (
+            np.tile([self.sign, -self.sign], rows),
+            self.first + np.column_stack([j, i]).ravel(),
+        )
+        runs, places = self.points[i] - self.points[j], i[:, None] * width + np.arange(width)
+        over_values = sparse.csr_array(
+            (1.0 * signs, ends, np.arange(rows + 1) * 2), shape=(rows, size)
+        )
+        over_gradients = sparse.csr_array(
+            (runs.ravel(), places.ravel(), np.arange(rows + 1) * width), shape=(rows, count * width)
+        )
+        return over_values, over_gradients, runs
+
+    def inverse_blocks(self, runs: Array, stiffness: Array) -> Any:
+        """The inverse of the gradients' own block-diagonal part of the Newton system."""
+        (count, width), rows = self.points.shape, len(runs)
+        by_point = sparse.csc_array(
+            (stiffness, self.pairs // count, np.arange(rows + 1)), shape=(count, rows)
+        )
+        blocks = (by_point @ (runs[:, :, None] * runs[:, None, :]).reshape(rows, -1)).reshape(
+            count, width, width
+        )
+        blocks += (self.ridge + 1e-14 * np.trace(blocks, axis1=1, axis2=2))[:, None, None] * np.eye(
+            width
+        )
+        shape = (count * width, count * width)
+        return sparse.bsr_array(
+            (np.linalg.inv(blocks), np.arange(count), np.arange(count + 1)), shape=shape
+        ).tocsr()
+
+    def least_gradients(self, values: Array) -> tuple[Array, Array]:
+        """The values made exactly convex, and at each point the subgradient of least norm."""
+        values = values + _highest(self.points.T.copy(), values, self.gradients)[0][0]
+        gradients, target = self.gradients.copy(), np.eye(self.points.shape[1] + 1)[-1]
+        for i, point in enumerate(self.points):
+            # The least-distance problem, through its non-negative least-squares dual.
+            system = np.vstack([(point - self.points).T, values[i] - values - 1e-10])
+            residual = system @ nnls(system, target)[0] - target
+            if residual[-1] < -1e-9:
+                gradients[i] = residual[:-1] / -residual[-1]
+        return values, gradients
+
+
+def _longest(values: Array, change: Array) -> float:
+    return 1 / max(float(np.max(-change / values, initial=0.0)), 1.0)
+
+
+class _Newton:
+    """One factorised Newton system."""
+
+    def __init__(self, gram: Array, bounds: Any, surfaces: list[Surface], stiffness: Array) -> None:
+        parts = [surface.constraints(len(gram)) for surface in surfaces]
+        self.over_values = sparse.vstack([bounds, *(part[0] for part in parts)], format="csr")
+        self.over_gradients = sparse.block_diag(
+            [sparse.csr_array((bounds.shape[0], 0)), *(part[1] for part in parts)], format="csr"
+        )
+        edges = np.cumsum([bounds.shape[0], *(len(surface.pairs) for surface in surfaces)])
+        own = np.split(stiffness, edges)[1:-1]
+        self.inverse = sparse.block_diag(
+            [s.inverse_blocks(part[2], d) for s, part, d in zip(surfaces, parts, own, strict=True)],
+            format="csr",
+        )
+        weighted = self.over_values.T.multiply(stiffness).tocsr()
+        self.coupling = weighted @ self.over_gradients
+        reduced = (
+            weighted @ self.over_values - self.coupling @ self.inverse @ self.coupling.T
+        ).toarray()
+        reduced += gram
+        diagonal = np.abs(np.diag(reduced))
+        for jitter in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):
+            np.fill_diagonal(reduced, diagonal * (1 + jitter))
+            self.factor, failed = lapack.dpotrf(reduced.T, lower=True, clean=False)
+            if not failed:
+                break
+
+    def solve(self, for_values: Array, for_gradients: Array) -> tuple[Array, Array]:
+        right = for_values - self.coupling @ (self.inverse @ for_gradients)
+        values = lapack.dpotrs(self.factor, right, lower=True)[0]
+        return values, self.inverse @ (for_gradients - self.coupling.T @ values)
+
+
+def minimise_joint(
+    gram: Array, moment: Array, signs: Array, surfaces: list[Surface]
+) -> tuple[Array, Array, bool]:
+    """Minimise c'Gc/2 - m'c + the gradients' ridge, with c signed where `signs` is not 0.
+
+    The problem must be scaled so that values and weights are of order 1. Returns c, the last
+    Cholesky factor, and whether it converged. The surfaces keep their gradients and pairs.
+    """
+    bounds = sparse.diags_array(signs, format="csr")[np.flatnonzero(signs)]
+    coef = np.zeros(len(moment))
+    for surface in surfaces:
+        surface.gradients = np.zeros(surface.points.shape)
+    ridge = np.concatenate([np.full(s.points.size, s.ridge) for s in surfaces])
+    slack = np.ones(bounds.shape[0] + sum(len(s.pairs) for s in surfaces))
+    dual, converged, entered = slack.copy(), False, 0
+    for _ in range(_MAX_STEPS):
+        newton, mu = (
+            _Newton(gram, bounds, surfaces, dual / slack),
+            float(slack @ dual) / max(len(slack), 1),
+        )
+        gradients = np.concatenate([s.gradients.ravel() for s in surfaces])
+        short = newton.over_values @ coef + newton.over_gradients @ gradients - slack
+        pulls = moment - gram @ coef, -ridge * gradients
+        if not entered and mu < 1e-11 and np.abs(short).max(initial=0) < _FEASIBLE:
+            converged = True
+            break
+
+        def direction(aim: Array | float) -> tuple[Array, Array, Array, Array]:
+            force = (aim - dual * short) / slack  # noqa: B023
+            d_coef, d_gradients = newton.solve(
+                pulls[0] + newton.over_values.T @ force, pulls[1] + newton.over_gradients.T @ force
+            )
+            d_slack = newton.over_values @ d_coef + newton.over_gradients @ d_gradients + short  # noqa: B023
+            return d_coef, d_gradients, d_slack, (aim - dual * d_slack) / slack - dual  # noqa: B023
+
+        # Mehrotra's predictor and corrector, held back while pairs are still entering.
+        _, _, d_slack, d_dual = direction(0.0)
+        length = min(_longest(slack, d_slack), _longest(dual, d_dual))
+        centring = max((1 - length) ** 2, min(0.9, 3 * entered / len(coef)), 0.02)
+        d_coef, d_gradients, d_slack, d_dual = direction(
+            max(centring * mu, 3e-12) - length * d_slack * d_dual
+        )
+        length = 0.99 * min(_longest(slack, d_slack), _longest(dual, d_dual))
+        coef, slack, dual = coef + length * d_coef, slack + length * d_slack, dual + length * d_dual
+        gradients, mu = gradients + length * d_gradients, float(slack @ dual) / max(len(slack), 1)
+        end, entered = bounds.shape[0], 0
+        for surface in surfaces:
+            surface.gradients, gradients = (
+                gradients[: surface.points.size].reshape(surface.points.shape),
+                gradients[surface.points.size :],
+            )
+            pairs, over = surface.violated(coef, max(_FEASIBLE, mu))
+            end += len(surface.pairs)
+            room = np.maximum(over, np.sqrt(mu))
+            slack, dual = np.insert(slack, end, room), np.insert(dual, end, mu / room)
+            surface.pairs, end, entered = (
+                np.append(surface.pairs, pairs),
+                end + len(pairs),
+                entered + len(pairs),
+            )
+    return coef, newton.factor, converged
