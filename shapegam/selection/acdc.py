@@ -15,7 +15,7 @@ from shapegam.selection.lasso import negligible_effect
 from shapegam.shapes import SHAPES
 
 _NULL_DRAWS = 400
-K = dict(z=1.0, fw=0.02)
+_FALSE_ALARMS = 0.001  # aimed at; the true tail is heavier than the extrapolated one
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +55,8 @@ def _noise_threshold(problem: Problem, balls: list[UnitBall]) -> float:
     # The reach is about the root of a gamma variable, whose tail is extrapolated.
     squares = np.square(reaches)
     scale = squares.var() / squares.mean()
-    return (
-        K["z"]
-        * float(
-            np.sqrt(
-                scale * special.gammainccinv(squares.mean() / scale, K["fw"] / (2 * len(balls)))
-            )
-        )
-        / problem.total_weight
-    )
+    tail = special.gammainccinv(squares.mean() / scale, _FALSE_ALARMS / len(balls))
+    return float(np.sqrt(scale * tail)) / problem.total_weight
 
 
 def screen(problem: Problem, alpha: float | None, backend: Backend | None) -> Screened:

@@ -37,7 +37,7 @@ class Criterion:
             return float(chdtri(knots - 1, np.exp(-line / 2) / np.sqrt(np.pi * line / 2)))
         if label == "lin":
             return line
-        bent = line + log_n / 2 + (5 if fitter.exact[j] else 3)
+        bent = line + (log_n / 2 + 5 if fitter.exact[j] else log_n + 0.4)
         if label == "s":
             return bent + float(chdtri(max(knots - 3, 1), 0.004))
         if shape.monotone_only:
