@@ -22,6 +22,7 @@ from shapegam.program import Component, Program, Solution, contribution, flat_cu
 from shapegam.progress import progress
 from shapegam.selection.lasso import decode, lasso_component, negligible_effect
 from shapegam.shapes import SHAPES
+from shapegam.solvers.runtime import one_blas_thread
 
 PENALTIES = ("slope", "spam", "lasso", "sup")
 STEPS = 100
@@ -235,6 +236,7 @@ class PathSolver:
                 labels[j] = "lin"
         return tuple(labels), tuple(curves)
 
+    @one_blas_thread
     def trace(self, alphas: Iterable[float] | None = None) -> list[Point]:
         """The fits at the given alphas; by default, down the sequence until the deviance settles."""
         points: list[Point] = []
@@ -244,6 +246,7 @@ class PathSolver:
                 break
         return points
 
+    @one_blas_thread
     def reach(self, alpha: float) -> Point:
         """The fit at one alpha, approached from the top in a few steps."""
         top = self.largest_alpha

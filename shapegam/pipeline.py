@@ -22,6 +22,7 @@ from shapegam.problem import Problem, Variable
 from shapegam.program import Backend, Component, Program, Solution, flat_curve
 from shapegam.selection.choose import Choice, choose
 from shapegam.shapes import SHAPES
+from shapegam.solvers.runtime import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def with_labels(problem: Problem, labels: Sequence[str]) -> tuple[Problem, list[
     ), present
 
 
+@one_blas_thread
 def fit_problem(problem: Problem, options: Options) -> Outcome:
     """Choose a label for each open variable, and fit."""
     check_slots(problem.outputs * len(problem.columns))

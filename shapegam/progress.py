@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 Item = TypeVar("Item")
@@ -29,5 +28,4 @@ def run_jobs(
     jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")(
         joblib.delayed(work)(item) for item in items
     )
-    with threadpool_limits(1, "blas"):  # rounding must not depend on where a job ran
-        return list(progress(description, jobs, len(items)))
+    return list(progress(description, jobs, len(items)))

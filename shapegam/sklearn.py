@@ -18,6 +18,8 @@ from shapegam import api
 from shapegam.curve import Array
 from shapegam.errors import InputError
 
+_MOST_REPEATS = 5_000_000
+
 
 class _ShapeGAM(BaseEstimator):
     formula: str | None
@@ -73,10 +75,19 @@ class _ShapeGAM(BaseEstimator):
         check_consistent_length(table, y)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            check_consistent_length(y, sample_weight)
             if not sample_weight.any():
                 raise InputError(
                     "sample_weight is zero in every row; at least one weight must be positive."
                 )
+            # scikit-learn reads a whole weight as that many rows; `fit` would read a precision.
+            if (
+                not (sample_weight % 1).any()
+                and sample_weight.min() >= 0
+                and sample_weight.sum() <= _MOST_REPEATS
+            ):
+                rows = np.repeat(np.arange(len(y)), sample_weight.astype(int))
+                table, y, sample_weight = table.iloc[rows], y[rows], None
         response = "y"
         while response in table:
             response += "_"
@@ -86,10 +97,14 @@ class _ShapeGAM(BaseEstimator):
             "smooth": self.smooth,
             "missing": self.missing,
         }
-        formula = f"{response} ~ {self._right_side(list(table))}"
-        self.model_ = api.fit(
-            formula, table.assign(**{response: y}), family=family, weights=sample_weight, **options
+        table = table.assign(**{response: y})
+        # One order for the rows, so that not even rounding depends on how they were shuffled.
+        order = np.argsort(
+            pd.util.hash_pandas_object(table.select_dtypes("number"), index=False).to_numpy()
         )
+        weights = None if sample_weight is None else sample_weight[order]
+        formula = f"{response} ~ {self._right_side(list(table)[:-1])}"
+        self.model_ = api.fit(formula, table.iloc[order], family=family, weights=weights, **options)
         self.pattern_ = self.model_.pattern
         return self
 

@@ -18,6 +18,7 @@ from shapegam.estimation.significance import TermTest
 from shapegam.estimation.smoothing import Smoothed
 from shapegam.pipeline import Outcome, smooth_stand_in, with_labels
 from shapegam.problem import Problem
+from shapegam.solvers.runtime import one_blas_thread
 
 _MOST_DROPPED = 200
 
@@ -46,6 +47,7 @@ class Posterior:
     beta: Array
     curves: tuple[Curve | None, ...]
     covariance: Array
+    beta_variance: Array
     df: float
     adjusted: bool
 
@@ -93,6 +95,7 @@ class Uncertainty:
         return problem.dispersion(eta, used) if problem.n - used > 0.5 else np.nan
 
     @cached_property
+    @one_blas_thread
     def statistics(self) -> Statistics:
         """Degrees of freedom, dispersion, log likelihood and null deviance."""
         problem, outcome = self.problem, self.outcome
@@ -145,7 +148,8 @@ class Uncertainty:
         outcome = self.outcome
         if outcome.smoothed is not None and not any(self.discovered):
             return *outcome.smoothed, with_labels(self.problem, outcome.labels)[1]
-        dropped = "lin" if self._adjusted else "zero"
+        roomy = 20 * sum(self.discovered) <= min(self.problem.n, 400)
+        dropped = "s" if roomy else "lin" if self._adjusted else "zero"
         labels = [
             label if not found else dropped if label == "zero" else "s"
             for found, label in zip(self.discovered, outcome.labels, strict=True)
@@ -165,11 +169,12 @@ class Uncertainty:
         )
 
     @cached_property
+    @one_blas_thread
     def posterior(self) -> Posterior:
         """The reference model and its covariance, on the user's columns."""
         rebased, smoothed, present = self._reference
         problem, (dispersion, df) = self.problem, self._scale
-        covariance = self._reference_information.covariance(dispersion, self.cov_type)
+        free, covariance = self._reference_information.covariances(dispersion, self.cov_type)
         # A dropped factor is allowed for, and then held at its mean like a dropped curve.
         held = np.eye(len(rebased.means), len(problem.columns))
         dropped = np.flatnonzero(self.outcome.aliased & problem.has_intercept)
@@ -189,11 +194,13 @@ class Uncertainty:
             rebased.coefficients(smoothed.solution.beta) @ held,
             tuple(curves.get(j) for j in range(len(problem.variables))),
             covariance,
+            np.einsum("ij,ij->i", back @ free[:plain, :plain], back),
             df if problem.family.quadratic and self.cov_type is None else np.inf,
             self._adjusted,
         )
 
     @cached_property
+    @one_blas_thread
     def tests(self) -> tuple[TermTest, ...]:
         """Tests of each given shape. A discovered one has none: the search used up the evidence."""
         variables, results = self.problem.variables, {}

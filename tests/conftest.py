@@ -6,16 +6,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from threadpoolctl import threadpool_limits
 
 import shapegam as sg
-
-
-@pytest.fixture(autouse=True, scope="session")
-def one_blas_thread():
-    """The test workers already use every core."""
-    with threadpool_limits(1, "blas"):
-        yield
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,9 @@ from shapegam.selection.fitter import Fitter
 from shapegam.simulate import standard_problem
 from shapegam.solvers import conic
 
-pytestmark = pytest.mark.filterwarnings("ignore::shapegam.ShapeWarning", "ignore::shapegam.SeparationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::shapegam.ShapeWarning", "ignore::shapegam.SeparationWarning"
+)
 
 
 def licensed():
@@ -33,8 +35,14 @@ RESPONSES = {"gaussian": "y", "binomial": "hit", "poisson": "count", "multinomia
 @pytest.mark.parametrize("family", RESPONSES)
 @pytest.mark.parametrize("smooth", [True, False])
 def test_final_fit(table, solver, family, smooth):
-    formula, data = f"{RESPONSES[family]} ~ cvx(a) + inc(b) + g + offset(z / 4)", table.round({"a": 1, "b": 1})
-    ours, theirs = (sg.fit(formula, data, family=family, weights="k", smooth=smooth, solver=s) for s in ("native", solver))
+    formula, data = (
+        f"{RESPONSES[family]} ~ cvx(a) + inc(b) + g + offset(z / 4)",
+        table.round({"a": 1, "b": 1}),
+    )
+    ours, theirs = (
+        sg.fit(formula, data, family=family, weights="k", smooth=smooth, solver=s)
+        for s in ("native", solver)
+    )
     assert theirs.deviance == pytest.approx(ours.deviance, rel=1e-6)
     np.testing.assert_allclose(theirs.fitted, ours.fitted, atol=2e-3)
     assert f"{solver} solver" in str(theirs)
@@ -45,21 +53,30 @@ def test_final_fit(table, solver, family, smooth):
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_lasso_and_backfitting(solver, method, family):
     data = standard_problem(80, 3, 2, family=family, seed=5).data.round(1)
+    data["y"] += 1  # with zero counts at an edge, the exact fit would be infinite
     options = {"method": method, "alpha": 0.02, "smooth": False, "family": family}
-    ours, theirs = (sg.fit("y ~ auto(x1) + auto(x2) + mono(x3)", data, solver=s, **options) for s in ("native", solver))
+    ours, theirs = (
+        sg.fit("y ~ auto(x1) + auto(x2) + mono(x3)", data, solver=s, **options)
+        for s in ("native", solver)
+    )
     assert theirs.pattern.equals(ours.pattern)
     assert theirs.selection.objective == pytest.approx(ours.selection.objective, rel=1e-6)
 
 
 @pytest.mark.parametrize("solver", ["scip", MOSEK])
-@pytest.mark.parametrize(("seed", "function", "alpha", "smooth"), [(0, "auto", 0.01, False), (1, "mono", 0.02, False), (2, "auto", None, True)])
+@pytest.mark.parametrize(
+    ("seed", "function", "alpha", "smooth"),
+    [(0, "auto", 0.01, False), (1, "mono", 0.02, False), (2, "auto", None, True)],
+)
 def test_misocp(solver, seed, function, alpha, smooth, monkeypatch):
     data = standard_problem(30, 3, 2, correlation=0.6, noise=0.2, seed=seed).data
     options = {"method": "misocp", "alpha": alpha, "smooth": smooth}
     ours = sg.fit(f"y ~ {function}(.)", data, **options)
     # The outside solver must find the optimum itself, not inherit it from the search.
     original = mixed_integer.branch_and_cut
-    monkeypatch.setattr(mixed_integer, "branch_and_cut", lambda c, _, *rest: original(c, c.within(), *rest))
+    monkeypatch.setattr(
+        mixed_integer, "branch_and_cut", lambda c, _, *rest: original(c, c.within(), *rest)
+    )
     theirs = sg.fit(f"y ~ {function}(.)", data, solver=solver, **options)
     assert theirs.selection.optimal and theirs.pattern.equals(ours.pattern)
     assert theirs.deviance == pytest.approx(ours.deviance, rel=1e-4)
@@ -68,7 +85,14 @@ def test_misocp(solver, seed, function, alpha, smooth, monkeypatch):
 
 def logistic_case():
     data = standard_problem(120, 2, 1, family="binomial", seed=3).data
-    model = sg.fit("y ~ auto(., shapes=['zero', 'cvx', 'ccv'])", data, family="binomial", method="misocp", alpha=0.005, smooth=False)
+    model = sg.fit(
+        "y ~ auto(., shapes=['zero', 'cvx', 'ccv'])",
+        data,
+        family="binomial",
+        method="misocp",
+        alpha=0.005,
+        smooth=False,
+    )
     problem = orthonormalise(model._frame.problem).problem
     return model, Criterion(Fitter(problem), tuple(v.menu for v in problem.variables), 0.005, 1.0)
 
@@ -76,7 +100,10 @@ def logistic_case():
 def test_logistic_misocp_by_fixing_its_binaries():
     model, criterion = logistic_case()
     patterns = itertools.product(*criterion.menus)
-    values = {p: mixed_integer.state(criterion, 1e3, p)[0].cvxpy_problem().solve(solver="CLARABEL") for p in patterns}
+    values = {
+        p: mixed_integer.state(criterion, 1e3, p)[0].cvxpy_problem().solve(solver="CLARABEL")
+        for p in patterns
+    }
     assert min(values, key=values.get) == tuple(model.pattern)
     assert min(values.values()) / 120 == pytest.approx(model.selection.objective, rel=1e-6)
 
@@ -92,7 +119,14 @@ def test_programs_compile_for_mosek(table, monkeypatch):
 
     monkeypatch.setattr(conic, "run", compile_then_solve)
     for family, response in RESPONSES.items():
-        sg.fit(f"{response} ~ auto(a) + inc(b)", table[:60], family=family, method="lasso", alpha=0.02, solver="mosek")
+        sg.fit(
+            f"{response} ~ auto(a) + inc(b)",
+            table[:60],
+            family=family,
+            method="lasso",
+            alpha=0.02,
+            solver="mosek",
+        )
     for penalty in ("slope", "spam", "sup"):
         sg.path("y ~ cvx(a) + z", table[:60], penalty=penalty, alphas=[0.05], solver="mosek")
     assert len(compiled) >= 11 and all(compiled)

@@ -19,7 +19,11 @@ def test_acdc_finds_the_support_whatever_the_units():
     assert sg.acdc("y ~ .", data.assign(y=1e4 * data["y"] + 7)[::-1]).selected == result.selected
     refit = result.refit()
     assert list(refit.pattern.index[refit.pattern != "zero"]) == result.selected
-    assert "AC" in str(result) and "discovered" in str(refit) and len(result.plot().axes) == 1 + len(result.selected)
+    assert (
+        "AC" in str(result)
+        and "discovered" in str(refit)
+        and len(result.plot().axes) == 1 + len(result.selected)
+    )
 
 
 def test_only_the_dc_stage_finds_a_concave_margin():
@@ -27,7 +31,9 @@ def test_only_the_dc_stage_finds_a_concave_margin():
     data = pd.DataFrame(rng.uniform(-1, 1, (150, 3)), columns=list("abc"))
     data["b"] = np.linspace(-1, 1, 150)
     data["y"] = 2 * data["a"] ** 2 - 2 * data["b"] ** 2 + 0.1 * rng.normal(size=150)
-    ours, theirs = (sg.acdc("y ~ .", data, alpha=0.1, solver=s).table for s in ("native", "clarabel"))
+    ours, theirs = (
+        sg.acdc("y ~ .", data, alpha=0.1, solver=s).table for s in ("native", "clarabel")
+    )
     assert list(ours["stage"]) == list(theirs["stage"]) == ["AC", "DC", ""]
     np.testing.assert_allclose(ours["norm"], theirs["norm"], atol=1e-4)
 
@@ -44,7 +50,9 @@ def test_the_talks_non_convex_warnings():
 def bowl(n, seed=0):
     rng = np.random.default_rng(seed)
     data = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcz"))
-    return data.assign(truth=data.eval("a**2 + a * b + b**2"), y=lambda d: d["truth"] + rng.normal(size=n))
+    return data.assign(
+        truth=data.eval("a**2 + a * b + b**2"), y=lambda d: d["truth"] + rng.normal(size=n)
+    )
 
 
 @pytest.mark.parametrize("columns", ["a, b", "a, b, c"])
@@ -67,9 +75,18 @@ def test_joint_term_beside_others_with_ties_and_weights(family):
     values, constraints = oracles.joint_function(data[["a", "b"]].to_numpy())
     rising, _, more = oracles.function(data["c"].to_numpy(), "inc", w)
     eta = values + rising + cp.Variable() * data["z"].to_numpy()
-    expected = oracles.minimum(oracles.deviance(family, data["y"].to_numpy(), eta, w), constraints + more)
+    expected = oracles.minimum(
+        oracles.deviance(family, data["y"].to_numpy(), eta, w), constraints + more
+    )
     for solver in ("native", "clarabel"):
-        model = sg.fit("y ~ cvx(a, b) + inc(c) + z", data, family=family, weights=w, smooth=False, solver=solver)
+        model = sg.fit(
+            "y ~ cvx(a, b) + inc(c) + z",
+            data,
+            family=family,
+            weights=w,
+            smooth=False,
+            solver=solver,
+        )
         assert model.deviance == pytest.approx(expected, rel=1e-6)
 
 
@@ -79,5 +96,7 @@ def test_default_joint_fit_is_convex_and_sane_on_new_rows():
     assert model.pattern.to_dict() == {"a,b": "cvx", "c": "zero"} and "a,b" in str(model)
     assert np.sqrt(np.mean((model.predict(new) - new["truth"]) ** 2)) < 0.9
     other = new[::-1].reset_index(drop=True)
-    assert (model.predict((new + other) / 2) <= (model.predict(new) + model.predict(other)) / 2 + 1e-9).all()
+    assert (
+        model.predict((new + other) / 2) <= (model.predict(new) + model.predict(other)) / 2 + 1e-9
+    ).all()
     assert model.plot("a,b").axes[0].collections

@@ -11,11 +11,22 @@ def test_the_headline_example(pima):
     before = pima.copy()
     formula = "test ~ inc(glucose) + ccv(bmi) + auto(age) + auto(diastolic) + pregnant"
     model = sg.fit(formula, pima, family="binomial")
-    assert model.pattern.to_dict() == {"glucose": "inc", "bmi": "ccv", "age": "ccv", "diastolic": "zero"}
+    assert model.pattern.to_dict() == {
+        "glucose": "inc",
+        "bmi": "ccv",
+        "age": "ccv",
+        "diastolic": "zero",
+    }
     complete = pima.dropna(subset=["glucose", "bmi", "diastolic"])
     assert model.fitted.index.equals(complete.index)
     assert np.sum(model.residuals**2) == pytest.approx(model.deviance)
-    for expected in (formula, "724 used, 44 dropped", "discovered", "Deviance explained", "pregnant"):
+    for expected in (
+        formula,
+        "724 used, 44 dropped",
+        "discovered",
+        "Deviance explained",
+        "pregnant",
+    ):
         assert expected in str(model.summary())
     assert len(model.plot().axes) == 5
     pd.testing.assert_frame_equal(pima, before)
@@ -29,12 +40,12 @@ def test_the_headline_example(pima):
 )
 def test_error_is_small_and_falls_with_n(shape, truth):
     errors = []
-    for n in (500, 50_000):
-        rng = np.random.default_rng(n)
+    for n in [500] * 4 + [50_000] * 4:
+        rng = np.random.default_rng(len(errors))
         x = rng.uniform(-1, 1, n)
         model = sg.fit(f"y ~ {shape}(x)", {"x": x, "y": truth(x) + 0.5 * rng.normal(size=n)})
         errors.append(np.sqrt(np.mean((model.fitted - truth(x)) ** 2)))
-    assert errors[0] < 0.1 and errors[1] < 0.6 * errors[0]
+    assert np.mean(errors[:4]) < 0.1 and np.mean(errors[4:]) < 0.6 * np.mean(errors[:4])
 
 
 def test_noise_free_data_are_reproduced():
@@ -45,10 +56,16 @@ def test_noise_free_data_are_reproduced():
 
 def test_a_fixed_smoothing_parameter_runs_from_interpolation_to_a_line(table):
     stiff = sg.fit("y ~ s(a, sp=1e8)", table).fitted
-    np.testing.assert_allclose(stiff, np.polyval(np.polyfit(table["a"], table["y"], 1), table["a"]), atol=1e-5)
+    np.testing.assert_allclose(
+        stiff, np.polyval(np.polyfit(table["a"], table["y"], 1), table["a"]), atol=1e-5
+    )
     free = sg.fit("y ~ s(k, sp=0)", table).fitted
     np.testing.assert_allclose(free, table.groupby("k")["y"].transform("mean"), atol=1e-9)
-    knots = sg.fit("y ~ cvx(a, knots=[-0.5, 0.25]) + inc(b, knots=6)", table).curves().groupby("term")["x"]
+    knots = (
+        sg.fit("y ~ cvx(a, knots=[-0.5, 0.25]) + inc(b, knots=6)", table)
+        .curves()
+        .groupby("term")["x"]
+    )
     assert list(knots.get_group("a"))[1:-1] == [-0.5, 0.25] and len(knots.get_group("b")) == 6
 
 
@@ -74,7 +91,11 @@ def test_a_far_outlier_in_x_leaves_the_rest_alone(family, shape):
     rng = np.random.default_rng(1)
     x = np.append(rng.uniform(0, 1, 999), 1e6)
     eta = 2 * np.sqrt(np.minimum(x, 1)) - 1
-    y = {"gaussian": rng.normal(eta, 0.5), "binomial": rng.binomial(1, expit(eta)), "poisson": rng.poisson(np.exp(eta))}[family]
+    y = {
+        "gaussian": rng.normal(eta, 0.5),
+        "binomial": rng.binomial(1, expit(eta)),
+        "poisson": rng.poisson(np.exp(eta)),
+    }[family]
     link = sg.fit(f"y ~ {shape}(x)", {"x": x, "y": y}, family=family).predict(type="link")
     assert np.isfinite(link).all() and np.sqrt(np.mean((link - eta)[:-1] ** 2)) < 0.22
 
@@ -106,7 +127,9 @@ def test_a_curve_per_level_equals_separate_fits(table):
 def test_a_numeric_multiplier_gives_an_uncentred_curve(table, smooth):
     data = table.assign(y=table["z"] * (2 + table["a"] ** 2))
     model = sg.fit("y ~ cvx(a, by=z)", data, smooth=smooth)
-    np.testing.assert_allclose(model.predict({"a": [0.0, 0.5], "z": [1.0, -2.0]}), [2, -4.5], atol=0.02)
+    np.testing.assert_allclose(
+        model.predict({"a": [0.0, 0.5], "z": [1.0, -2.0]}), [2, -4.5], atol=0.02
+    )
 
 
 def test_ordered_levels_count_by_their_order(table):
@@ -128,3 +151,10 @@ def test_multinomial_shapes_hold_for_each_class(table):
     np.testing.assert_allclose(chances.sum(axis=1), 1)
     assert (np.diff(np.log(chances[["A", "B"]].div(chances["C"], axis=0)), 2, axis=0) > -1e-9).all()
     assert len(model.plot().axes) == 4
+
+
+def test_labelled_responses_are_predicted_as_probabilities(table):
+    labelled = table.assign(hit=table["hit"].map({0: "no", 1: "yes"}))
+    model, coded = (sg.fit("hit ~ inc(b)", data, family="binomial") for data in (labelled, table))
+    pd.testing.assert_frame_equal(model.predict_interval(), coded.predict_interval())
+    assert ((model.predict(type="class") == "yes") == (model.fitted > 0.5)).all()

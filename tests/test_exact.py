@@ -12,7 +12,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::shapegam.ShapeWarning")
 def random_table(seed, n=120):
     rng = np.random.default_rng(seed)
     a = rng.normal(size=n)
-    data = pd.DataFrame({"a": a, "b": np.round(a + rng.normal(size=n), 1), "w": rng.uniform(0.2, 3, n)})
+    data = pd.DataFrame(
+        {"a": a, "b": np.round(a + rng.normal(size=n), 1), "w": rng.uniform(0.2, 3, n)}
+    )
     return data.assign(y=rng.normal(size=3) @ [a, a**2, np.sin(data["b"])] + rng.normal(size=n))
 
 

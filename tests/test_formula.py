@@ -34,15 +34,29 @@ def test_parametric_terms_are_patsys(table, right):
 
 
 def test_awkward_names(table):
-    names = {"a": "a b", "b": "a.b", "z": "a_b", "t": "größe", "k": "class", "g": "C", "size": "s", "y": "cvx"}
-    model = sg.fit("cvx ~ cvx(`a b`) + inc(a.b) + a_b + log(größe) + class + C(C) + s(s)", table.rename(columns=names))
+    names = {
+        "a": "a b",
+        "b": "a.b",
+        "z": "a_b",
+        "t": "größe",
+        "k": "class",
+        "g": "C",
+        "size": "s",
+        "y": "cvx",
+    }
+    model = sg.fit(
+        "cvx ~ cvx(`a b`) + inc(a.b) + a_b + log(größe) + class + C(C) + s(s)",
+        table.rename(columns=names),
+    )
     plain = sg.fit("y ~ cvx(a) + inc(b) + z + np.log(t) + k + g + s(size)", table)
     np.testing.assert_allclose(model.fitted, plain.fitted)
     assert list(model.pattern.index) == ["a b", "a.b", "s"]
 
 
 def test_caret_is_a_power(table):
-    np.testing.assert_allclose(sg.fit("y ~ I(2 * k^2 + 1)", table).coef(), sg.fit("y ~ I(2 * k**2 + 1)", table).coef())
+    np.testing.assert_allclose(
+        sg.fit("y ~ I(2 * k^2 + 1)", table).coef(), sg.fit("y ~ I(2 * k**2 + 1)", table).coef()
+    )
 
 
 def test_dot_takes_what_is_not_otherwise_used(table):
@@ -51,7 +65,12 @@ def test_dot_takes_what_is_not_otherwise_used(table):
     assert model.pattern.to_dict() == {"a": "cvx", "g": "lin", "noise": "zero", "b": "inc"}
     assert "as factors: g (3 levels), noise (2 levels)" in str(model)
     assert model.predict(data.drop(columns=["noise", "y", "z", "k"])).notna().all()
-    assert set(sg.fit("y ~ . + a:b", data[["y", "a", "b"]]).coef().index) == {"Intercept", "a", "b", "a:b"}
+    assert set(sg.fit("y ~ . + a:b", data[["y", "a", "b"]]).coef().index) == {
+        "Intercept",
+        "a",
+        "b",
+        "a:b",
+    }
 
 
 def test_two_thousand_terms():

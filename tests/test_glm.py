@@ -37,23 +37,43 @@ def assert_same(model, reference, rtol=1e-5):
 def test_coefficient_table(table, response, family, cov_type):
     formula, clusters = f"{response} ~ {RIGHT}", np.arange(len(table)) // 6
     clustered = cov_type == "cluster"
-    options = {"cov_type": cov_type or "nonrobust", "cov_kwds": {"groups": clusters} if clustered else None}
+    options = {
+        "cov_type": cov_type or "nonrobust",
+        "cov_kwds": {"groups": clusters} if clustered else None,
+    }
     if family is None:
         reference = smf.ols(formula, table).fit(**options)
     else:
-        reference = smf.glm(formula, table, family=family).fit(tol=1e-13, **options)
-    model = sg.fit(formula, table, family=family or "gaussian", cov_type=cov_type, groups=clusters if clustered else None)
+        reference = smf.glm(formula, table, family=family).fit(
+            tol=1e-11, tol_criterion="params", **options
+        )
+    model = sg.fit(
+        formula,
+        table,
+        family=family or "gaussian",
+        cov_type=cov_type,
+        groups=clusters if clustered else None,
+    )
     assert_same(model, reference)
     np.testing.assert_allclose(model.fitted, reference.fittedvalues, rtol=1e-5)
 
 
 def test_weights_offsets_and_information_criteria(table):
     model = sg.fit("count ~ a + g + offset(np.log(t))", table, family="poisson", weights="k")
-    options = {"family": sm.families.Poisson(), "exposure": table["t"], "var_weights": table["k"]}
+    options = {
+        "family": sm.families.Poisson(),
+        "offset": np.log(table["t"].to_numpy()),
+        "var_weights": table["k"].to_numpy(),
+    }
     reference = smf.glm("count ~ a + g", table, **options).fit()
     assert_same(model, reference)
-    assert (model.deviance, model.null_deviance, model.aic) == pytest.approx((reference.deviance, reference.null_deviance, reference.aic))
-    gaussian, least_squares = sg.fit("y ~ a + g", table, weights="t"), smf.wls("y ~ a + g", table, table["t"]).fit()
+    assert (model.deviance, model.null_deviance, model.aic) == pytest.approx(
+        (reference.deviance, reference.null_deviance, reference.aic)
+    )
+    gaussian, least_squares = (
+        sg.fit("y ~ a + g", table, weights="t"),
+        smf.wls("y ~ a + g", table, weights=table["t"]).fit(),
+    )
     assert_same(gaussian, least_squares)
     # R counts the variance as a parameter.
     assert gaussian.aic == pytest.approx(least_squares.aic + 2)
@@ -61,7 +81,10 @@ def test_weights_offsets_and_information_criteria(table):
 
 
 def test_intervals_for_new_rows(table):
-    model, frame = sg.fit("y ~ a + g", table), smf.ols("y ~ a + g", table).fit().get_prediction(table[:5]).summary_frame()
+    model, frame = (
+        sg.fit("y ~ a + g", table),
+        smf.ols("y ~ a + g", table).fit().get_prediction(table[:5]).summary_frame(),
+    )
     for kind, prefix in (("confidence", "mean"), ("prediction", "obs")):
         expected = frame[["mean", f"{prefix}_ci_lower", f"{prefix}_ci_upper"]]
         np.testing.assert_allclose(model.predict_interval(table[:5], kind=kind), expected)
@@ -80,14 +103,18 @@ def test_multinomial(table):
     reference = sm.MNLogit(codes, sm.add_constant(table[["a", "z"]])).fit(disp=False)
     model = sg.fit("kind ~ a + z", table, family="multinomial")
     np.testing.assert_allclose(model.coef(), reference.params, atol=1e-6)
-    np.testing.assert_allclose(model.coef_table()["std_error"], reference.bse.T.to_numpy().ravel(), rtol=1e-5)
+    np.testing.assert_allclose(
+        model.coef_table()["std_error"], reference.bse.T.to_numpy().ravel(), rtol=1e-5
+    )
     assert model.aic == pytest.approx(reference.aic)
 
 
 def test_negative_binomial_alpha_is_the_maximum_likelihood_one(table):
     reference = smf.negativebinomial("count ~ a + b", table).fit(disp=False, method="newton")
     model = sg.fit("count ~ a + b", table, family="negative_binomial")
-    assert (*model.coef(), model.family.parameter, model.aic) == pytest.approx((*reference.params, reference.aic), rel=1e-5)
+    assert (*model.coef(), model.family.parameter, model.aic) == pytest.approx(
+        (*reference.params, reference.aic), rel=1e-5
+    )
 
 
 def test_tweedie_power_is_recovered():

@@ -13,14 +13,30 @@ import shapegam as sg
 from shapegam.results import saving
 
 SAVED = Path(__file__).parent / "saved"
-KINDS = ["smooth", "exact", "discovered", "linked", "estimated", "multinomial", "joint", "penalised"]
+KINDS = [
+    "smooth",
+    "exact",
+    "discovered",
+    "linked",
+    "estimated",
+    "multinomial",
+    "joint",
+    "penalised",
+]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_version_1_files_open_whole(kind):
     model, rows = sg.load(SAVED / "version1" / f"{kind}.json"), sg.datasets.load("abalone")[:5]
-    np.testing.assert_allclose(model.predict(rows), json.loads((SAVED / "version1.json").read_text())[kind], rtol=1e-10)
-    assert "Deviance explained" in str(model) and model.plot().axes and len(model.curves()) and len(model.term_tests())
+    np.testing.assert_allclose(
+        model.predict(rows), json.loads((SAVED / "version1.json").read_text())[kind], rtol=1e-10
+    )
+    assert (
+        "Deviance explained" in str(model)
+        and model.plot().axes
+        and len(model.curves())
+        and len(model.term_tests())
+    )
     if kind not in ("joint", "penalised"):
         assert model.predict_interval(rows).notna().all().all()
 
@@ -33,7 +49,9 @@ def test_a_new_process_predicts_identically(table, tmp_path):
     table[:20].to_pickle(tmp_path / "new.pkl")
     script = "import shapegam as sg, pandas as pd; sg.load('model.json').predict(pd.read_pickle('new.pkl')).to_pickle('out.pkl')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    pd.testing.assert_series_equal(pd.read_pickle(tmp_path / "out.pkl"), model.predict(table[:20]), check_exact=True)
+    pd.testing.assert_series_equal(
+        pd.read_pickle(tmp_path / "out.pkl"), model.predict(table[:20]), check_exact=True
+    )
 
 
 def test_a_loaded_model_is_whole_but_has_no_rows(table, tmp_path):
@@ -57,11 +75,23 @@ def test_the_callers_own_function(table, tmp_path):
         model.save(tmp_path / "model.json")
     with pytest.raises(sg.InputError, match="'squash'"):
         sg.load(tmp_path / "model.json")
-    for copy in (sg.load(tmp_path / "model.json", {"squash": squash}), pickle.loads(pickle.dumps(model))):
+    for copy in (
+        sg.load(tmp_path / "model.json", {"squash": squash}),
+        pickle.loads(pickle.dumps(model)),
+    ):
         pd.testing.assert_series_equal(copy.predict(table), model.fitted)
 
 
-@pytest.mark.parametrize("source", ["__import__('os').getcwd()", "Q('a').to_csv('x')", "np.load('x')", "Q.__globals__", "[x for x in Q('a')]"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "__import__('os').getcwd()",
+        "Q('a').to_csv('x')",
+        "np.load('x')",
+        "Q.__globals__",
+        "[x for x in Q('a')]",
+    ],
+)
 def test_a_file_cannot_ask_for_other_code(table, tmp_path, source):
     file = tmp_path / "model.json"
     sg.fit("y ~ a", table).save(file)
@@ -75,7 +105,12 @@ def test_a_file_cannot_ask_for_other_code(table, tmp_path, source):
 
 @pytest.mark.parametrize(
     ("damage", "message"),
-    [(lambda t: t[:200], "damaged"), (lambda t: "[1]", "damaged"), (lambda t: t.replace('"nobs": 300', '"nobs": 30'), "checksum"), (lambda t: t.replace('"version": 1', '"version": 9'), "Upgrade")],
+    [
+        (lambda t: t[:200], "damaged"),
+        (lambda t: "[1]", "damaged"),
+        (lambda t: t.replace('"nobs": 300', '"nobs": 30'), "checksum"),
+        (lambda t: t.replace('"version": 1', '"version": 9'), "Upgrade"),
+    ],
 )
 def test_damaged_and_newer_files(table, tmp_path, damage, message):
     file = tmp_path / "model.json"
@@ -100,7 +135,12 @@ def test_a_failed_save_leaves_the_old_file(table, tmp_path, monkeypatch):
 
 def test_every_result_pickles(table):
     formula = "y ~ cvx(a) + center(b) + g"
-    results = [sg.fit(formula, table), sg.path(formula, table, penalty="lasso"), sg.cross_validate("y ~ a + b", table), sg.acdc("y ~ a + b", table)]
+    results = [
+        sg.fit(formula, table),
+        sg.path(formula, table, penalty="lasso"),
+        sg.cross_validate("y ~ a + b", table),
+        sg.acdc("y ~ a + b", table),
+    ]
     for result in [*results, results[0].summary()]:
         assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
@@ -114,7 +154,11 @@ def spreadsheet(curves, row):
         elif part["kind"].iloc[0] == "level":
             total += part["value"][part["level"] == row[term]].item()
         else:
-            x = max(row[term], part["x"].min()) if part["extrapolate"].iloc[0] == "flat" else row[term]
+            x = (
+                max(row[term], part["x"].min())
+                if part["extrapolate"].iloc[0] == "flat"
+                else row[term]
+            )
             knot = part.iloc[max((part["x"] <= x).sum() - 1, 0)]
             total += knot["value"] + knot["slope"] * (x - knot["x"])
     return total
@@ -123,10 +167,18 @@ def spreadsheet(curves, row):
 @pytest.mark.parametrize("smooth", [True, False])
 @pytest.mark.parametrize("rule", ["linear", "flat", "raise"])
 def test_curves_reproduce_the_link(table, rule, smooth):
-    model = sg.fit(f"y ~ cvx(a, extrapolate={rule!r}) + inc(b, extrapolate={rule!r}) + z + g", table, smooth=smooth)
+    model = sg.fit(
+        f"y ~ cvx(a, extrapolate={rule!r}) + inc(b, extrapolate={rule!r}) + z + g",
+        table,
+        smooth=smooth,
+    )
     beyond = table[:40].assign(a=3 * table["a"], b=3 * table["b"])
     new = table[:40] if rule == "raise" else beyond
-    np.testing.assert_allclose([spreadsheet(model.curves(), row) for _, row in new.iterrows()], model.predict(new), atol=1e-10)
+    np.testing.assert_allclose(
+        [spreadsheet(model.curves(), row) for _, row in new.iterrows()],
+        model.predict(new),
+        atol=1e-10,
+    )
     if rule == "raise":
         with pytest.raises(sg.InputError, match="outside its training range"):
             model.predict(beyond)

@@ -15,7 +15,11 @@ def brute_force(data, menu, alpha):
     """The least objective, from a fit with given shapes for every pattern."""
     names, best = list(data)[:-1], np.inf
     for pattern in itertools.product(menu, repeat=len(names)):
-        terms = [f"{shape}({name})" for shape, name in zip(pattern, names, strict=True) if shape != "zero"]
+        terms = [
+            f"{shape}({name})"
+            for shape, name in zip(pattern, names, strict=True)
+            if shape != "zero"
+        ]
         model = sg.fit("y ~ " + " + ".join(["1", *terms]), data, smooth=False)
         best = min(best, model.deviance / (2 * len(data)) + alpha * len(terms))
     return best
@@ -25,7 +29,9 @@ def brute_force(data, menu, alpha):
 @pytest.mark.parametrize("seed", range(200))
 def test_misocp_equals_brute_force(seed):
     data = standard_problem(40, 3 + (seed % 4 == 0), 2, correlation=0.8, noise=1, seed=seed).data
-    function, menu = ("mono", ["zero", "inc", "dec"]) if seed % 3 == 0 else ("auto", ["zero", "cvx", "ccv"])
+    function, menu = (
+        ("mono", ["zero", "inc", "dec"]) if seed % 3 == 0 else ("auto", ["zero", "cvx", "ccv"])
+    )
     options = {"alpha": [0.0, 0.01, 0.03, 0.06, 0.1][seed % 5], "smooth": False}
     proven = sg.fit(f"y ~ {function}(.)", data, method="misocp", **options).selection
     assert proven.optimal and proven.gap == 0 and proven.nodes > 0
@@ -40,7 +46,9 @@ def test_misocp_equals_enumeration_of_the_talks_qp():
     data = standard_problem(50, 3, 2, correlation=0.7, seed=1).data
     objectives = []
     for pattern in itertools.product(["zero", "cvx", "ccv"], repeat=3):
-        shapes = {name: shape for name, shape in zip(data, pattern, strict=False) if shape != "zero"}
+        shapes = {
+            name: shape for name, shape in zip(data, pattern, strict=False) if shape != "zero"
+        }
         objectives.append(additive_deviance(data, shapes) / 100 + 0.01 * len(shapes))
     model = sg.fit("y ~ auto(.)", data, method="misocp", alpha=0.01, smooth=False)
     assert model.selection.objective == pytest.approx(min(objectives), rel=1e-6)
@@ -58,7 +66,9 @@ def test_bounds_prune_nothing_better(family, smooth):
     whole = sg.fit(f"y ~ auto(., shapes={menu})", data, **options).selection
     parts = []
     for labels in itertools.product(menu[1:], repeat=3):
-        right = " + ".join(f"auto(x{j + 1}, shapes=['zero', {label!r}])" for j, label in enumerate(labels))
+        right = " + ".join(
+            f"auto(x{j + 1}, shapes=['zero', {label!r}])" for j, label in enumerate(labels)
+        )
         parts.append(sg.fit(f"y ~ {right}", data, **options).selection.objective)
     assert whole.optimal and whole.objective == pytest.approx(min(parts), rel=1e-7)
 
@@ -77,8 +87,14 @@ def test_every_method_decodes_mixed_formulas(method, family):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.uniform(-1, 1, (1500, 7)), columns=list("abcdefz"))
     eta = data.eval("2 * a**2 - 1.5 * abs(b) + d**3 - e - exp(f) + 0.3 * z + 1.3")
-    draws = {"gaussian": rng.normal(eta), "binomial": rng.random(1500) < 1 / (1 + np.exp(-1.5 * eta)), "poisson": rng.poisson(np.exp(eta))}
-    formula = "y ~ auto(a) + auto(b, shapes=['cvx', 'ccv']) + auto(c) + mono(d) + mono(e) + dec(f) + z"
+    draws = {
+        "gaussian": rng.normal(eta),
+        "binomial": rng.random(1500) < 1 / (1 + np.exp(-1.5 * eta)),
+        "poisson": rng.poisson(np.exp(eta)),
+    }
+    formula = (
+        "y ~ auto(a) + auto(b, shapes=['cvx', 'ccv']) + auto(c) + mono(d) + mono(e) + dec(f) + z"
+    )
     model = sg.fit(formula, data.assign(y=draws[family]), family=family, method=method)
     assert list(model.pattern) == ["cvx", "ccv", "zero", "inc", "dec", "dec"]
     assert model.selection.optimal == (method == "misocp")
@@ -100,7 +116,9 @@ def test_twenty_terms_are_proven_and_a_hundred_backfitted():
 @pytest.mark.parametrize("smooth", [True, False])
 def test_backfitting_reaches_the_joint_fit(table, smooth):
     formula = "y ~ cvx(a) + inc(b) + s(size) + g"
-    joint, cycled = (sg.fit(formula, table, method=method, smooth=smooth) for method in ("search", "backfit"))
+    joint, cycled = (
+        sg.fit(formula, table, method=method, smooth=smooth) for method in ("search", "backfit")
+    )
     np.testing.assert_allclose(cycled.fitted, joint.fitted, atol=1e-3)
 
 
@@ -108,7 +126,11 @@ def test_backfitting_reaches_the_joint_fit(table, smooth):
 def test_noise_selects_nothing(noise):
     rng, empty = np.random.default_rng(0), 0
     for _ in range(60):
-        data = pd.DataFrame(rng.lognormal(size=(200, 5))).add_prefix("x").assign(y=getattr(rng, noise)(size=200))
+        data = (
+            pd.DataFrame(rng.lognormal(size=(200, 5)))
+            .add_prefix("x")
+            .assign(y=getattr(rng, noise)(size=200))
+        )
         empty += (sg.fit("y ~ auto(.)", data).pattern == "zero").all()
     assert empty >= 57
 
@@ -116,7 +138,9 @@ def test_noise_selects_nothing(noise):
 def test_lines_s_shapes_and_all_shapes():
     rng = np.random.default_rng(3)
     data = pd.DataFrame(rng.uniform(-1, 1, (800, 3)), columns=list("abc"))
-    data["y"] = data["a"] + np.tanh(4 * data["b"]) + np.exp(2 * data["c"]) / 3 + rng.normal(0, 0.4, 800)
+    data["y"] = (
+        data["a"] + np.tanh(4 * data["b"]) + np.exp(2 * data["c"]) / 3 + rng.normal(0, 0.4, 800)
+    )
     model = sg.fit("y ~ auto(.)", data)
     assert list(model.pattern) == ["lin", "s", "cvx"] and "b is fitted as s()" in str(model)
     assert list(sg.fit("y ~ auto(., shapes='all')", data).pattern) == ["lin", "inc", "inc_cvx"]
@@ -124,15 +148,25 @@ def test_lines_s_shapes_and_all_shapes():
         assert sg.fit("y ~ auto(.)", data, smooth=False).pattern["b"] != "s"
 
 
-@pytest.mark.parametrize("x", [np.linspace(0, 1, 12), np.random.default_rng(0).lognormal(0, 2, 100)])
+@pytest.mark.parametrize(
+    "x", [np.linspace(0, 1, 12), np.random.default_rng(0).lognormal(0, 2, 100)]
+)
 def test_the_guard_keeps_a_clear_effect_carried_by_few_rows(x):
-    assert sg.fit("y ~ auto(x)", {"x": x, "y": x + 0.02 * np.sin(7 * np.arange(len(x)))}).pattern["x"] != "zero"
+    assert (
+        sg.fit("y ~ auto(x)", {"x": x, "y": x + 0.02 * np.sin(7 * np.arange(len(x)))}).pattern["x"]
+        != "zero"
+    )
 
 
 @quiet_shapes
 def test_margin_is_the_cost_of_the_runner_up():
     data = standard_problem(100, 2, 2, seed=2).data
-    model = sg.fit("y ~ auto(x1, shapes=['cvx', 'ccv']) + s(x2, knots=2)", data[["x1", "y"]].assign(x2=0.0), alpha=0, smooth=False)
+    model = sg.fit(
+        "y ~ auto(x1, shapes=['cvx', 'ccv']) + s(x2, knots=2)",
+        data[["x1", "y"]].assign(x2=0.0),
+        alpha=0,
+        smooth=False,
+    )
     row = model.selection.margins.loc["x1"]
     other = additive_deviance(data, {"x1": row["runner_up"]})
     assert row["margin"] == pytest.approx((other - model.deviance) / 200, rel=1e-5)

@@ -33,7 +33,9 @@ VARIANTS = {
 
 @pytest.fixture
 def clean(table):
-    return table[["y", "a", "b", "k", "g"]].assign(a=np.round(table["a"] * 64) / 64, flag=table["z"] > 0)
+    return table[["y", "a", "b", "k", "g"]].assign(
+        a=np.round(table["a"] * 64) / 64, flag=table["z"] > 0
+    )
 
 
 @pytest.mark.parametrize("entry", ENTRY_POINTS)
@@ -41,8 +43,12 @@ def clean(table):
 @pytest.mark.parametrize("gaps", [False, True])
 def test_same_result_as_the_clean_table(clean, entry, variant, gaps):
     if gaps:
-        clean = clean.assign(b=clean["b"].mask(clean.index == 3), g=clean["g"].mask(clean.index == 5))
-    np.testing.assert_allclose(ENTRY_POINTS[entry](VARIANTS[variant](clean)), ENTRY_POINTS[entry](clean), atol=1e-9)
+        clean = clean.assign(
+            b=clean["b"].mask(clean.index == 3), g=clean["g"].mask(clean.index == 5)
+        )
+    np.testing.assert_allclose(
+        ENTRY_POINTS[entry](VARIANTS[variant](clean)), ENTRY_POINTS[entry](clean), atol=1e-9
+    )
 
 
 def test_one_mask_comes_before_the_knots(table):
@@ -51,7 +57,9 @@ def test_one_mask_comes_before_the_knots(table):
         data[column] = data[column].mask(data.index == row)
     data.loc[0, "a"], data.loc[6, ["a", "w"]] = 99.0, (-99.0, 0.0)
     model = sg.fit(formula, data, family="poisson", weights="w")
-    pd.testing.assert_series_equal(model.coef(), sg.fit(formula, table[7:], family="poisson").coef())
+    pd.testing.assert_series_equal(
+        model.coef(), sg.fit(formula, table[7:], family="poisson").coef()
+    )
     assert "293 used, 6 dropped for missing values, 1 of weight 0" in str(model)
     with pytest.raises(sg.InputError, match=r"a is missing in 1 rows: 1\."):
         sg.fit("y ~ cvx(a)", data, missing="raise")
@@ -62,17 +70,24 @@ def test_missing_as_a_level(table):
     data = table.assign(a=table["a"].mask(gap), g=table["g"].mask(table.index % 7 == 0))
     model = sg.fit("y ~ cvx(a)", data, missing="level", smooth=False)
     np.testing.assert_allclose(model.predict(data)[gap], table["y"][gap].mean())
-    np.testing.assert_allclose(model.fitted[~gap], sg.fit("y ~ cvx(a)", data, smooth=False).fitted, atol=1e-8)
+    np.testing.assert_allclose(
+        model.fitted[~gap], sg.fit("y ~ cvx(a)", data, smooth=False).fitted, atol=1e-8
+    )
     mixed = sg.fit("y ~ a + g + inc(b)", data, missing="level")
     assert mixed.nobs == 300 and mixed.predict_interval(data).notna().all().all()
 
 
-@pytest.mark.parametrize("origin", [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-01", tz="Asia/Tokyo"), pd.Timedelta(0)])
+@pytest.mark.parametrize(
+    "origin",
+    [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-01", tz="Asia/Tokyo"), pd.Timedelta(0)],
+)
 def test_dates_and_durations(table, origin):
     days = np.round(table["a"] * 500)
     dated = table.assign(a=origin + pd.to_timedelta(days, "D"))
     model = sg.fit("y ~ cvx(a)", dated)
-    np.testing.assert_allclose(model.predict(dated), sg.fit("y ~ cvx(a)", table.assign(a=days)).fitted, atol=1e-7)
+    np.testing.assert_allclose(
+        model.predict(dated), sg.fit("y ~ cvx(a)", table.assign(a=days)).fitted, atol=1e-7
+    )
     figure = model.plot()
     figure.canvas.draw()
     ticks = [tick.get_text() for tick in figure.axes[0].get_xticklabels()]
@@ -81,7 +96,13 @@ def test_dates_and_durations(table, origin):
 
 @pytest.mark.parametrize("smooth", [True, False])
 def test_degenerate_columns(table, smooth):
-    data = table.assign(one=1.0, two=1.0 * (table["b"] > 0), twin=table["a"], same=table["z"], wide=10 ** (6 * table["b"]))
+    data = table.assign(
+        one=1.0,
+        two=1.0 * (table["b"] > 0),
+        twin=table["a"],
+        same=table["z"],
+        wide=10 ** (6 * table["b"]),
+    )
     plain = sg.fit("y ~ cvx(a) + two + z", data, smooth=smooth)
     model = sg.fit("y ~ cvx(a) + auto(one) + ccv(two) + z + same", data, smooth=smooth)
     np.testing.assert_allclose(model.fitted, plain.fitted, atol=1e-7)
@@ -116,9 +137,15 @@ def test_a_row_never_depends_on_its_batch(table):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.assign(a=d["a"].map(lambda v: f"{v:.2f}".replace(".", ","))), "a needs numbers.*decimal="),
+        (
+            lambda d: d.assign(a=d["a"].map(lambda v: f"{v:.2f}".replace(".", ","))),
+            "a needs numbers.*decimal=",
+        ),
         (lambda d: d.assign(k=d["k"].astype(str) + "%"), "k needs numbers.*%"),
-        (lambda d: d.assign(k=d["k"].astype(object).mask(d.index == 4, "?")), r"k needs numbers.*'\?'"),
+        (
+            lambda d: d.assign(k=d["k"].astype(object).mask(d.index == 4, "?")),
+            r"k needs numbers.*'\?'",
+        ),
         (lambda d: d.assign(name=[f"n{i}x" for i in d.index]), "'name' has 300 different labels"),
         (lambda d: d.assign(row_id=d.index), "'row_id'.*like an ID"),
         (lambda d: pd.read_csv(io.StringIO(d.to_csv(sep=";", index=False))), "sep=';'"),
@@ -150,7 +177,13 @@ def test_a_leaking_column_is_named(clean):
 
 @pytest.mark.parametrize("name", sg.datasets.NAMES)
 def test_data_sets(name):
-    shapes = {"abalone": (211, 9), "bodyfat": (252, 14), "heart": (270, 14), "pima": (768, 9), "wine": (178, 14)}
+    shapes = {
+        "abalone": (211, 9),
+        "bodyfat": (252, 14),
+        "heart": (270, 14),
+        "pima": (768, 9),
+        "wine": (178, 14),
+    }
     raw = sg.datasets.load(name, raw=True)
     assert raw.shape == shapes[name] and raw.notna().all().all()
     assert "Credit" in sg.datasets.describe(name)

@@ -45,7 +45,9 @@ def test_imports_run_only_down_the_layers():
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for first, *rest in (f"{prefix}{alias.name}".split(".") for alias in node.names):
                     assert first != "shapegam" or depth[rest[0]] >= own, f"{file} imports {rest}"
-                    assert first not in ("pandas", "patsy", "matplotlib") or own <= depth["formula"], file
+                    assert (
+                        first not in ("pandas", "patsy", "matplotlib") or own <= depth["formula"]
+                    ), file
 
 
 def test_heavy_libraries_load_only_when_used():
@@ -70,7 +72,9 @@ def test_scikit_learn_checks(estimator, check):
 def test_pipeline_and_grid_search(table):
     pipeline = make_pipeline(StandardScaler(), ShapeGAMRegressor())
     search = GridSearchCV(pipeline, {"shapegamregressor__shapes": ["lin", ["cvx", "inc"]]}, cv=3)
-    assert search.fit(table[["a", "b"]].to_numpy(), table["y"]).best_params_ == {"shapegamregressor__shapes": ["cvx", "inc"]}
+    assert search.fit(table[["a", "b"]].to_numpy(), table["y"]).best_params_ == {
+        "shapegamregressor__shapes": ["cvx", "inc"]
+    }
     classifier = ShapeGAMClassifier("cvx(a) + inc(b) + g").fit(table[["a", "b", "g"]], table["hit"])
     expected = sg.fit("hit ~ cvx(a) + inc(b) + g", table, family="binomial").fitted
     np.testing.assert_allclose(classifier.predict_proba(table[["a", "b", "g"]])[:, 1], expected)
@@ -79,13 +83,20 @@ def test_pipeline_and_grid_search(table):
 def test_a_dask_cluster_gives_identical_results(table):
     def work(n_jobs):
         return [
-            sg.cross_validate("y ~ cvx(a) + b + g", table, penalty="lasso", folds=4, n_jobs=n_jobs).scores,
+            sg.cross_validate(
+                "y ~ cvx(a) + b + g", table, penalty="lasso", folds=4, n_jobs=n_jobs
+            ).scores,
             sg.fit("y ~ auto(a) + auto(z)", table).bootstrap(8, n_jobs=n_jobs),
             sg.simulate.recovery(80, 3, runs=6, active=2, n_jobs=n_jobs),
         ]
 
     alone = work(1)
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client, joblib.parallel_config(backend="dask"):
+    with (
+        Client(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as client,
+        joblib.parallel_config(backend="dask"),
+    ):
         together = work(-1)
         assert all(client.run(lambda: "shapegam" in sys.modules).values())
     for one, other in zip(alone, together, strict=True):
@@ -114,7 +125,11 @@ def test_users_text_stays_text(table):
     name = r"<b>$\bad_$"
     data = table.rename(columns={"a": name, "z": "_z$"}).assign(g=table["g"] + r"<i>$\x$")
     formula = f"y ~ cvx(`{name}`) + `_z$` + g"
-    for result in (sg.fit(formula, data), sg.path(formula, data, penalty="lasso"), sg.acdc(f"y ~ `{name}` + g", data)):
+    for result in (
+        sg.fit(formula, data),
+        sg.path(formula, data, penalty="lasso"),
+        sg.acdc(f"y ~ `{name}` + g", data),
+    ):
         html = result._repr_html_()
         assert "&lt;b&gt;" in html and "<b>$" not in html and "<i>" not in html
         result.plot().canvas.draw()

@@ -17,6 +17,8 @@ from shapegam.program import Program, Solution
 from shapegam.shapes import EITHER, OFF
 from shapegam.solvers import generators as gen
 
+_FACE_SHARE = 0.85  # set by benchmarks/calibration.py
+
 
 def sparse_design(
     columns: Array, outputs: int, curves: Sequence[tuple[Axis | None, Array, int]], mix: Array
@@ -51,16 +53,15 @@ class Information:
         )
         self.penalised = self.system.gram + self.penalty
         self.used = self.table[:, gen.SIGN] != OFF
+        self.face = (self.table[:, gen.SIGN] == EITHER) | (self.table[:, gen.COEF] != 0)
 
     @cached_property
     def edf(self) -> Array:
         """Each generator's effective degrees of freedom, on the face of the binding constraints."""
-        face = np.flatnonzero((self.table[:, gen.SIGN] == EITHER) | (self.table[:, gen.COEF] != 0))
-        block, edf = np.ix_(face, face), np.zeros(len(self.table))
+
         if not self.penalty.any() and not len(self.layout.knots):
-            return edf + 1.0
-        edf[face] = np.sum(invert(self.penalised[block]) * self.system.gram[block], axis=1)
-        return edf
+            return np.ones(len(self.table))
+        return np.sum(self._inverse_on(self.face) * self.system.gram, axis=1)
 
     @cached_property
     def to_values(self) -> Array:
@@ -94,16 +95,27 @@ class Information:
         weight = (problem.working(eta - step)[1] - problem.working(eta + step)[1]) / (2 * step)
         return self.solver.system(Working(weight[None], 0 * eta, eta)).gram + self.penalty
 
-    def covariance(self, dispersion: float, cov_type: str | None) -> Array:
-        """The posterior covariance over the slots, with the constraints left out.
+    def _inverse_on(self, generators: Array) -> Array:
+        inverse, block = np.zeros(self.penalised.shape), np.ix_(generators, generators)
+        inverse[block] = invert(self.penalised[block])
+        return inverse
 
-        Left out, because a binding constraint says nothing of how far inside the truth lies.
+    def covariances(self, dispersion: float, cov_type: str | None) -> tuple[Array, Array]:
+        """Over the slots: the covariance for coefficients, and the one for bands.
+
+        The first ignores the constraints. Bands from it are too wide where constraints bind and
+        too narrow at kinks, so the second leans towards the binding face and allows for bias.
         """
-        block = np.ix_(self.used, self.used)
-        if cov_type is None:
-            inner = dispersion * invert(self.penalised[block])
-        else:
-            bread = invert(self._observed()[block])
+        if cov_type is not None:
+            bread, block = np.zeros(self.penalised.shape), np.ix_(self.used, self.used)
+            bread[block] = invert(self._observed()[block])
             filling = self.score_variance(cov_type, self.edf.sum()) + dispersion * self.penalty
-            inner = bread @ filling[block] @ bread
-        return self.to_values[:, self.used] @ inner @ self.to_values[:, self.used].T
+            free = bands = bread @ filling @ bread
+        else:
+            inverse = self._inverse_on(self.used)
+            free = bands = dispersion * inverse
+            if len(self.layout.knots):
+                bias = inverse @ (self.penalty @ self.table[:, gen.COEF])
+                face = dispersion * self._inverse_on(self.face)
+                bands = (1 - _FACE_SHARE) * free + _FACE_SHARE * face + 4 * np.outer(bias, bias)
+        return self.to_values @ free @ self.to_values.T, self.to_values @ bands @ self.to_values.T

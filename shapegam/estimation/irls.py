@@ -10,6 +10,8 @@ from shapegam.curve import Array
 from shapegam.problem import Problem
 from shapegam.program import Solution
 
+_MAX_STEPS = 100
+
 
 @dataclass(frozen=True, eq=False)
 class Working:
@@ -57,20 +59,22 @@ def irls(
     step: Callable[[Working], Solution],
     working: Working,
     incumbent: Solution | None = None,
-    max_steps: int = 100,
     tolerance: float | None = None,
+    null_penalty: float = 0.0,
 ) -> Solution:
     """Minimise deviance / 2 + penalty, where `step` minimises a quadratic model + penalty.
 
     `incumbent` is a feasible solution at `working.eta`. Without one, the first step only has to
-    beat the offset alone.
+    beat the offset alone, whose penalty is `null_penalty`.
     """
     if problem.family.quadratic:
         return step(working)
     if tolerance is None:  # Newton's method squares the error; Fisher scoring only shrinks it
-        tolerance = 1e-8 if problem.family.canonical else 1e-13
-    for _ in range(max_steps):
-        to_beat = problem.null_deviance / 2 if incumbent is None else incumbent.objective
+        tolerance = 1e-8 if problem.family.canonical else 1e-14
+    for _ in range(_MAX_STEPS):
+        to_beat = (
+            problem.null_deviance / 2 + null_penalty if incumbent is None else incumbent.objective
+        )
         slack = tolerance * (abs(to_beat) + 0.05)
         candidate = step(working)
         if incumbent is None and not candidate.objective <= to_beat + slack:

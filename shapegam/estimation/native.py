@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from shapegam.solvers import generators as gen
 from shapegam.solvers.runtime import across_cores
 
 _MAX_ROUNDS = 500
+# Scaled gradients, over the residual's norm: the aim, and what is accepted when rounding stops
+# the solver first. A generator could still gain the square of that share of the deviance.
+_PRECISION, _ACCEPTED = 1e-9, 3e-5
 
 
 @dataclass(eq=False)
@@ -30,9 +34,6 @@ class System:
 
 class Solver:
     """Holds a program's generators and cross-products between steps."""
-
-    # Of the residual's norm: the largest scaled gradient that counts as zero.
-    precision = 1e-9
 
     def __init__(self, program: Program, generators: Sequence[Array | None] = ()) -> None:
         self.program, self.problem = program, program.problem
@@ -76,7 +77,7 @@ class Solver:
     def tables(self) -> list[Array]:
         """Each curve's part of the table."""
         start = self.layout.start.tolist()
-        return [self.table[first:stop] for first, stop in zip(start, start[1:], strict=False)]
+        return [self.table[first:stop] for first, stop in pairwise(start)]
 
     def system(self, working: Working) -> System:
         """The cross-products for this quadratic model; one pass over the rows, then cached."""
@@ -135,7 +136,7 @@ class Solver:
                 break
             residual = working.target - working.weigh(eta)
             scale = working.size(residual) + 1e-4 * size
-            tolerance = self.precision * scale
+            tolerance = _PRECISION * scale
             tables = self.tables
             priced = across_cores(
                 lambda b: self._refine(b, tables[b], values, residual, masses[b], tolerance),  # noqa: B023
@@ -161,7 +162,7 @@ class Solver:
             eta=eta,
             deviance=self.problem.deviance(eta),
             penalty=self._penalty(beta, curves, values),
-            converged=solved and violation <= 1e3 * self.precision,
+            converged=solved and violation <= _ACCEPTED,
             violation=violation,
             generators=tuple(table.copy() for table in self.tables),
         )
@@ -188,7 +189,9 @@ class Solver:
         if self.problem.family.quadratic:
             return prior * (1 + component.ridge), prior
         fisher = np.bincount(axis.rank, axis.times(working.weight[k, k], 2), len(axis.values))
-        return fisher + component.ridge * prior, prior
+        # The floor keeps rounding in rows of no weight from looking like a violation.
+        floor = 1e-8 * working.mean_weight * self.problem.n / self.problem.total_weight
+        return fisher + (component.ridge + floor) * prior, prior
 
     def _pull(self, b: int, values: Array, residual: Array, prior: Array) -> Array:
         """Minus the objective's gradient in the curve's value at each distinct x."""
@@ -227,5 +230,9 @@ class Solver:
 
     def solve(self, start: Solution | None = None) -> Solution:
         """Run IRLS to the end."""
-        working = Working.at(self.problem, None if start is None else start.eta)
-        return irls(self.problem, self.step, working)
+        return self.iterate(Working.at(self.problem, None if start is None else start.eta))
+
+    def iterate(self, working: Working, tolerance: float | None = None) -> Solution:
+        """Run IRLS from a quadratic model."""
+        anchors = sum(float(np.vdot(c.anchor, c.anchor)) for c in self.program.components)
+        return irls(self.problem, self.step, working, None, tolerance, anchors / 2)

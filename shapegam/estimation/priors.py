@@ -18,6 +18,7 @@ from shapegam.solvers.averaging import explore
 _TREND, _FEATURE, _ROUGHEST, _SMOOTHEST = 2.0, 4.0, 3.0, 1e-3
 _FEATURE_ODDS = 0.5  # of one more kink or step
 _SOFT_FEATURES = 12
+_CLEAREST = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +123,14 @@ def learn_prior(knots: Array, shape: Shape, precision: Array, moment: Array) -> 
     features, signs, odds = _dictionary(scale, shape)
     whiten = cholesky(precision, check_finite=False)
     y = solve_triangular(whiten, moment, trans="T", check_finite=False)
+    # Data with next to no noise are treated as slightly noisy, which keeps the sums in range.
+    dimming = min(1.0, _CLEAREST / max(y @ y, 1.0))
+    whiten, y, precision, moment = (
+        whiten * dimming**0.5,
+        y * dimming**0.5,
+        precision * dimming,
+        moment * dimming,
+    )
     signal = max(y @ y - len(y), 0.0) + 4
     smallest = min(_SMOOTHEST * signal, 0.3)
     sizes = np.geomspace(

@@ -19,7 +19,7 @@ from shapegam.solvers import generators as gen
 from shapegam.solvers.sorted_l1 import minimise_ranked
 
 _TOLERANCE = 1e-9
-_CURVE_GAP = 1e-8  # duality gap, relative to the objective
+_CURVE_GAP = 1e-7  # duality gap, relative to the objective
 _UNSCREENED = 256
 _COSTLY_GRAM = 2e7  # multiplications
 
@@ -157,7 +157,7 @@ class RankedSolver:
         )
         return spread @ columns, excess
 
-    def _turn(self, working: Working, eta: Array, residual: Array, damped: bool) -> None:
+    def _turn(self, working: Working, eta: Array, residual: Array, stride: float) -> None:
         """New directions for the non-zero curves, with the plain columns held still."""
         blocks, problem = [block for block in self.blocks if block.size], self.problem
         plain = eta.copy()
@@ -167,7 +167,7 @@ class RankedSolver:
             ridge = max(float(residual[output] @ block.rows), 0.0) / (
                 problem.total_weight * block.size
             )
-            block.ridge = np.sqrt(ridge * block.ridge) if damped and block.ridge else ridge
+            block.ridge = ridge**stride * block.ridge ** (1 - stride) if block.ridge else ridge
         level = replace(problem, columns=problem.columns[: problem.has_intercept])
         program = Program(
             level, tuple(replace(block.component, ridge=block.ridge) for block in blocks)
@@ -195,6 +195,7 @@ class RankedSolver:
             ):
                 working = replace(working, weight=stale)
         blocks, gap = [block for block in self.blocks if block.size], np.inf
+        stride = 1.0
         for _ in range(300):
             eta, excess = self._sizes(working, blocks, weights)
             deviance, penalty = problem.deviance(eta), self._penalty(weights)
@@ -226,7 +227,9 @@ class RankedSolver:
             if gap <= _CURVE_GAP:
                 break
             if any(block.size for block in self.blocks):
-                self._turn(working, eta, residual, damped=gap > 0.7 * previous)
+                # Curves of equal size trade their weights back and forth unless slowed.
+                stride = max(stride / 2, 0.02) if gap > previous else min(1.1 * stride, 1.0)
+                self._turn(working, eta, residual, stride)
             blocks = [
                 block
                 for block, reach in zip(self.blocks, reaches, strict=True)

@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from shapegam.curve import Array
 from shapegam.estimation import cones, priors
-from shapegam.estimation.irls import Working, irls
+from shapegam.estimation.irls import Working
 from shapegam.estimation.knots import smooth_knots
 from shapegam.estimation.native import Solver
 from shapegam.problem import Problem, Variable
@@ -200,13 +200,13 @@ def fit_smooth(problem: Problem, labels: Sequence[str]) -> Smoothed:
         tuner.start(working)
     solution, separable = None, False
     if not (problem.family.quadratic and tuner.tuned):
-        solution = irls(problem, solver.step, working, tolerance=1e-3 if tuner.tuned else None)
+        solution = solver.iterate(working, 1e-3 if tuner.tuned else None)
         separable = _classes_split(problem, solution)
     for _ in range(_MAX_ROUNDS if tuner.tuned and not separable else 0):
         if solution is not None and not problem.family.quadratic:
             working = Working.at(problem, solution.eta)
         before = tuner.learn(working)
-        solution = irls(problem, solver.step, working)
+        solution = solver.iterate(working)
         if solution.deviance > 0.9 * before or _classes_split(problem, solution):
             break
     assert solution is not None

@@ -63,6 +63,23 @@ _TRAINING_ONLY |= {
 }
 
 
+def restored(kind: type, state: Mapping[str, Any]) -> Any:
+    """A fitted patsy transform, from its class and its attributes."""
+    transform = kind()
+    vars(transform).update(state)
+    return transform
+
+
+@dataclass(frozen=True)
+class _Transform:
+    """Unpickles as its transform, which itself refuses to be pickled."""
+
+    transform: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restored, (type(self.transform), vars(self.transform))
+
+
 @dataclass(frozen=True)
 class _Pickled:
     """Unpickles as its value, which cloudpickle carries."""
@@ -95,7 +112,7 @@ class Expression:
             self.label,
             self.source,
             self.columns,
-            self.learnt,
+            tuple(map(_Transform, self.learnt)),
             outside,
             self.whole_column,
         )

@@ -108,8 +108,12 @@ def read_column(raw: Any, name: str) -> Column:
     if series.dtype == object:
         series = series.where(series.notna(), None)
     held = pd.api.types.infer_dtype(series.dropna(), skipna=True)
-    if held in _NUMBERS:
-        return Column(series.to_numpy(dtype=float, na_value=np.nan))
+    if held in _NUMBERS or not series.notna().any():
+        return Column(
+            series.to_numpy(dtype=float if held in _NUMBERS else object, na_value=np.nan).astype(
+                float
+            )
+        )
     if held == "boolean":
         return Column(
             series.astype("boolean").to_numpy(float, na_value=np.nan), held, (False, True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -98,7 +99,7 @@ def _dot_columns(formula: str, table: Table, reserved: set[str]) -> list[str]:
     used = {token.column for token in tokens}
     used -= {token.column for atom in in_interactions for token in atom.tokens}
     used |= {token.column for atom in in_terms for token in atom.tokens} | reserved
-    for before, token in zip(tokens, tokens[1:], strict=False):
+    for before, token in pairwise(tokens):
         removed_name = before.text == "-" and token.kind == "name"
         if (
             removed_name

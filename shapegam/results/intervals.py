@@ -15,6 +15,8 @@ from shapegam.distributions import predictive_quantile
 from shapegam.errors import InputError, check_choice
 from shapegam.estimation.inference import sparse_design
 from shapegam.formula.spec import Rows
+from shapegam.formula.table import from_days
+from shapegam.problem import Axis
 from shapegam.results.model import Model
 from shapegam.results.tables import with_class
 from shapegam.shapes import SHAPES
@@ -40,7 +42,7 @@ def coefficient_table(model: Model, posterior: Posterior | None, level: float) -
     if posterior is not None and posterior.adjusted:
         unknown = model.aliased.copy()
         unknown[[column for term in model.spec.terms for column in term.columns]] = True
-        variance = np.diag(posterior.covariance)[: len(estimate)]
+        variance = posterior.beta_variance
         error = np.sqrt(
             np.where(np.tile(unknown, len(model.beta)) | (variance <= 0), np.nan, variance)
         )
@@ -67,10 +69,20 @@ def _spread(design: Any, covariance: Array) -> Array:
     return np.sqrt(np.maximum(np.concatenate([np.zeros(0), *variance]), 0))
 
 
+def _dropped_axis(model: Model, j: int, rows: Rows) -> Axis | None:
+    """A zero term may yet matter a little. Where the rows lack it, it stays at its mean."""
+    try:
+        axis = rows.axis(model.spec.terms[j])
+    except InputError:
+        return None
+    by = np.nan_to_num(axis.times(1.0 * ~np.isnan(axis.x)))
+    return Axis(np.clip(np.nan_to_num(axis.x), *model.curves[j].knots[[0, -1]]), by)
+
+
 def _reference_rows(
     model: Model, posterior: Posterior, rows: Rows, mix: Array
 ) -> tuple[Array, Array]:
-    """The reference's value and error of sum_k mix[k] * link k. Absent terms stay at their mean."""
+    """The reference's value and error of sum_k mix[k] * link k."""
     columns = np.zeros((len(model.spec.names), rows.n))
     for block, span in zip(model.spec.blocks, model.spec.spans, strict=True):
         if not model.aliased[span].all():
@@ -78,7 +90,11 @@ def _reference_rows(
     beta, live = posterior.beta, set(model.live_terms)
     curves = [(j, curve) for j, curve in enumerate(posterior.curves) if curve is not None]
     placed = [
-        (model.axis(j, rows) if j in live else None, curve.knots, model.spec.terms[j].output)
+        (
+            model.axis(j, rows) if j in live else _dropped_axis(model, j, rows),
+            curve.knots,
+            model.spec.terms[j].output,
+        )
         for j, curve in curves
     ]
     design = sparse_design(columns, len(beta), placed, mix)
@@ -125,7 +141,7 @@ def prediction_intervals(
     held = [*ends, fit] if kind == "confidence" or family.quadratic else ends
     columns = {"fit": fit, "lower": np.min(held, axis=0), "upper": np.max(held, axis=0)}
     return pd.DataFrame(
-        {name: model.spec.response.shown(each) for name, each in columns.items()}, index
+        {name: from_days(each, model.spec.response.kind) for name, each in columns.items()}, index
     )
 
 

@@ -19,7 +19,7 @@ from shapegam import families
 from shapegam.curve import Curve, Planes
 from shapegam.errors import InputError, ShapeGAMError, ShapeGAMWarning, listing, warn
 from shapegam.estimation.significance import TermTest
-from shapegam.formula.expressions import TRANSFORMS, Expression, not_on_the_list
+from shapegam.formula.expressions import TRANSFORMS, Expression, not_on_the_list, restored
 from shapegam.formula.features import Feature
 from shapegam.formula.spec import Block, ShapeTerm, Spec
 from shapegam.pipeline import Options
@@ -194,10 +194,7 @@ def _decode_expression(
         raise InputError(
             f"{fields['label']} needs your own {listing(absent)}. Use load(file, functions={{{absent[0]!r}: ...}})."
         )
-    transforms = []
-    for name, state in learnt:
-        transforms.append(_TRANSFORMS[name]())
-        vars(transforms[-1]).update(state)
+    transforms = [restored(_TRANSFORMS[name], state) for name, state in learnt]
     expression = Expression(
         **fields, learnt=tuple(transforms), outside={name: functions[name] for name in needs}
     )

@@ -9,6 +9,7 @@ import pandas as pd
 from shapegam.curve import Array, Curve, Planes
 from shapegam.errors import InputError, check_choice
 from shapegam.formula.spec import Block, Rows, ShapeTerm
+from shapegam.formula.table import from_days
 from shapegam.results.model import Model
 
 
@@ -200,5 +201,5 @@ def predictions(model: Model, rows: Rows, index: Any, kind: str) -> Any:
         return by_class(model, eta, index, name)
     mean = model.probabilities(eta) if model.multinomial else model.family.mean(eta)
     return by_class(
-        model, mean if model.multinomial else model.spec.response.shown(mean), index, name
+        model, mean if model.multinomial else from_days(mean, model.spec.response.kind), index, name
     )

@@ -13,9 +13,9 @@ from shapegam.problem import Problem, Variable
 from shapegam.program import Backend, Component, Program, Solution, flat_curve
 from shapegam.selection.lasso import negligible_effect
 from shapegam.shapes import SHAPES
+from shapegam.solvers.runtime import one_blas_thread
 
 _NULL_DRAWS = 400
-_FALSE_ALARMS = 0.001  # aimed at; the true tail is heavier than the extrapolated one
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +55,12 @@ def _noise_threshold(problem: Problem, balls: list[UnitBall]) -> float:
     # The reach is about the root of a gamma variable, whose tail is extrapolated.
     squares = np.square(reaches)
     scale = squares.var() / squares.mean()
-    tail = special.gammainccinv(squares.mean() / scale, _FALSE_ALARMS / len(balls))
+    false_alarms = np.clip((100 / problem.n) ** 3, 1e-4, 0.01)  # more rows can afford fewer
+    tail = special.gammainccinv(squares.mean() / scale, false_alarms / len(balls))
     return float(np.sqrt(scale * tail)) / problem.total_weight
 
 
+@one_blas_thread
 def screen(problem: Problem, alpha: float | None, backend: Backend | None) -> Screened:
     """Screen a gaussian problem. With no backend the native solver runs."""
     live = [j for j, variable in enumerate(problem.variables) if len(variable.axis.values) > 1]

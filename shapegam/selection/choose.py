@@ -57,8 +57,23 @@ class _Chooser:
         self.misfits: list[int] = []
         self.unsupported: dict[int, tuple[str, ...]] = {}
         menus = tuple(variable.menu for variable in problem.variables)
+        # A convex and a concave curve in one column could fit anything, so a copy stays out.
+        self.copies = self._copies() if alpha is None else set()
+        menus = tuple(
+            ("zero",) if j in self.copies and "zero" in menu else menu
+            for j, menu in enumerate(menus)
+        )
         self.pattern, dispersion = self._pilot(menus)
         self.criterion = Criterion(fitter, menus, alpha, dispersion)
+
+    def _copies(self) -> set[int]:
+        """Variables that repeat an earlier one, in whatever units."""
+        variables, copies = self.fitter.variables, set()
+        for j, k in np.argwhere(np.triu(self.fitter.correlation > 0.9999)).tolist():
+            if k not in copies and variables[j].output == variables[k].output:
+                first, second = (variables[i].axis.times(variables[i].axis.x) for i in (j, k))
+                copies |= {k} if abs(np.corrcoef(first, second)[0, 1]) > 1 - 1e-12 else set()
+        return copies
 
     def _pilot(self, menus: tuple[tuple[str, ...], ...]) -> tuple[Pattern | None, float]:
         """The dispersion from free splines if the rows can carry them all, else from lenient searches."""
@@ -95,6 +110,7 @@ class _Chooser:
             j
             for j in self.open
             if "s" not in menus[j]
+            and j not in self.copies
             and not variables[j].columns
             and (guarded or pattern[j] != "zero")
         ]

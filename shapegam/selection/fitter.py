@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from shapegam.curve import Array
-from shapegam.estimation.irls import Working, irls
+from shapegam.estimation.irls import Working
 from shapegam.estimation.knots import coarse_knots
 from shapegam.estimation.layout import Layout
 from shapegam.estimation.native import Solver
@@ -114,7 +114,7 @@ class Fitter:
             solver = Solver(program, [self._generators.get(key) for key in keys])
             fresh = self._latest is None or self.problem.family.quadratic
             working = self.null if fresh else Working.at(self.problem, self._latest.eta)  # type: ignore[union-attr]
-            self._latest = solution = irls(self.problem, solver.step, working)
+            self._latest = solution = solver.iterate(working)
             self._generators.update(zip(keys, solution.generators, strict=True))
             self.values.setdefault(pattern, solution.objective)
             self.all_converged &= solution.converged

@@ -14,7 +14,7 @@ from shapegam.selection.search import search
 from shapegam.shapes import EITHER, OFF, SHAPES
 
 _ALPHAS = np.geomspace(1, 1e-4, 33)
-_PATIENCE = 6
+_PATIENCE = 7
 
 
 def lasso_component(
@@ -113,16 +113,15 @@ def lasso_pattern(criterion: Criterion, alpha: float | None, backend: Backend) -
         np.sqrt(np.sum(fitter.null.score**2 / fitter.problem.weights) / fitter.problem.total_weight)
     )
     best, best_total, solution, waited = None, np.inf, None, 0
+    empty: Pattern = ()
     for candidate in largest * _ALPHAS:
         decoded, solution = _decode_at(criterion, float(candidate), backend, solution)
         pruned = search(criterion.inside(decoded.pattern))
         total = criterion.total(pruned)
         if best is None or total < best_total:
             best, best_total, waited = replace(decoded, pattern=pruned), total, 0
-        waited += any(
-            label != "zero" and len(menu) > 1
-            for label, menu in zip(decoded.pattern, criterion.menus, strict=True)
-        )
+        empty = empty or decoded.pattern
+        waited += decoded.pattern != empty
         crowded = sum(len(curve.knots) - 2 for curve in solution.curves) > fitter.problem.n / 3
         if waited > _PATIENCE or crowded:
             break

@@ -21,13 +21,13 @@ def _dot(a: Array, b: Array, count: int) -> float:
 
 
 @kernel
-def _append(factor: Array, gram: Array, active: Array, size: int, j: int, force: bool) -> int:
+def _append(factor: Array, gram: Array, active: Array, size: int, j: int, least: float) -> int:
     """Extend the Cholesky factor by column j unless it is dependent; return the new size."""
     row = factor[size]
     for i in range(size):
         row[i] = (gram[j, active[i]] - _dot(factor[i], row, i)) / factor[i, i]
     pivot = gram[j, j] - _dot(row, row, size)
-    if not force and pivot <= _DEPENDENT * gram[j, j]:
+    if pivot <= least * gram[j, j]:
         return size
     row[size] = np.sqrt(max(pivot, _SMALLEST_PIVOT * gram[j, j]))
     active[size] = j
@@ -76,29 +76,47 @@ def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tupl
     for j in range(count):
         coef[j] = table[j, COEF] if gram[j, j] > 0 else 0.0
         if coef[j] != 0:
-            direction[j] = 1.0 if coef[j] > 0 else -1.0
-            size = _append(factor, gram, active, size, j, coef[j] != 0)
+            before, size = size, _append(factor, gram, active, size, j, 10 * _SMALLEST_PIVOT)
+            if size > before:
+                direction[j] = 1.0 if coef[j] > 0 else -1.0
+            else:
+                coef[j] = 0.0
+    sound, sound_doubt, progress = np.inf, 0.0, 0.0
     for sweep in range(50 + 5 * count):
-        best, top = tolerance, -1
+        reach, current = 0.0, 0.0
         for j in range(count):
             gradient[j] = moment[j] - _dot(gram[j], coef, count)
+            reach += abs(coef[j]) * np.sqrt(abs(gram[j, j]))
+            current += table[j, COST] * abs(coef[j]) - coef[j] * (moment[j] + gradient[j]) / 2
+        # Past the rank of the Gram matrix, steps can blow up on rounding; keep the last sound one.
+        doubt = 1e-15 * reach * reach
+        if not current + doubt <= sound + 1e-9 * abs(sound) + 4 * sound_doubt:
+            break
+        sound, sound_doubt = current, doubt
+        for j in range(count):
+            wrong = table[j, SIGN] != EITHER and table[j, SIGN] * coef[j] < 0
+            table[j, COEF] = 0.0 if wrong else coef[j]
+        threshold = tolerance + 4e-15 * reach  # what rounding alone can put into a gradient
+        best, top = threshold, -1
+        for j in range(count):
             step[j] = 0.0
             if direction[j] == 0 and table[j, SIGN] != OFF and gram[j, j] > 0:
-                gain = (
-                    abs(gradient[j]) if table[j, SIGN] == EITHER else table[j, SIGN] * gradient[j]
-                )
-                step[j] = (gain - table[j, COST]) / np.sqrt(gram[j, j])
+                sign = np.sign(gradient[j]) if table[j, SIGN] == EITHER else table[j, SIGN]
+                step[j] = (sign * gradient[j] - table[j, COST]) / np.sqrt(gram[j, j])
                 if step[j] > best:
                     best, top = step[j], j
-        if top < 0 and sweep > 0:
+        # With no progress, rounding and not the data made the last violator.
+        if (top < 0 and sweep > 0) or (progress <= 0 and sweep > 1):
             solved = True
             break
         # Violators enter together, the worst first. Only it may depend on the others.
         for turn in range(-1 if top >= 0 else count, count):
             j = top if turn < 0 else turn
-            if direction[j] == 0 and step[j] > tolerance:
+            if direction[j] == 0 and step[j] > threshold:
                 before = size
-                size = _append(factor, gram, active, size, j, turn < 0 and sweep > 0)
+                size = _append(
+                    factor, gram, active, size, j, -np.inf if turn < 0 and sweep > 0 else _DEPENDENT
+                )
                 if size > before:
                     direction[j] = 1.0 if gradient[j] > 0 else -1.0
         for i in range(size):
@@ -125,16 +143,4 @@ def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tupl
                     coef[j], direction[j] = 0.0, 0.0
                     _remove(factor, active, size, i, turns)
                     size -= 1
-        if progress <= 0 and sweep > 0:  # rounding, not the data, made the last violator
-            solved = True
-            break
-    value = 0.0
-    for j in range(count):
-        if table[j, SIGN] != EITHER and table[j, SIGN] * coef[j] < 0:
-            coef[j] = 0.0
-        table[j, COEF] = coef[j]
-    for j in range(count):
-        if coef[j] != 0:
-            value += coef[j] * (_dot(gram[j], coef, count) / 2 - moment[j])
-            value += table[j, COST] * abs(coef[j])
-    return value, solved
+    return sound, solved

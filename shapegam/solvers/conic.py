@@ -236,10 +236,11 @@ def _tidy(component: Component, knots: Array, slopes: Array, gaps: Array, first:
     return Curve(knots[keep], values[keep], component.stepped)
 
 
-def run(problem: Any, solver: str, seconds: float | None = None) -> bool:
+def run(problem: Any, solver: str, seconds: float | None = None, tight: bool = True) -> bool:
     """Solve a cvxpy problem with the named solver. Returns whether it reached the optimum."""
     options: dict[str, Any] = (
-        {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
+        dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-10 if tight else 1e-8)
+        | {"max_step_fraction": 0.99 if tight else 0.8}
         if solver == "clarabel"
         else {}
     )
@@ -270,6 +271,8 @@ def run(problem: Any, solver: str, seconds: float | None = None) -> bool:
             ) from error
         if not isinstance(error, cp.SolverError):
             raise
+        if tight and solver == "clarabel":
+            return run(problem, solver, seconds, tight=False)
         if seconds is None:
             raise SolverError(
                 f"solver={solver!r} failed on this program. Use solver='native'."
@@ -316,7 +319,7 @@ def mixed_integer(
         }
         for label, (component, cost) in choice.items():
             statement.penalties.append(cost * own[label])
-            if component is not None:
+            if component is not None and chosen in (None, label):
                 statement.constraints.append(
                     statement.add(component).norm <= bound / statement.unit * own[label]
                 )

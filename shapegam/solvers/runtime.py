@@ -2,12 +2,15 @@
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -57,3 +60,33 @@ def row_ranges(rows: int) -> list[tuple[int, int]]:
     """Pieces of work. They do not depend on the number of cores, so neither does rounding."""
     pieces = 1 if rows < THREADED_ROWS else 2 if rows < 10 * THREADED_ROWS else 8
     return [(rows * k // pieces, rows * (k + 1) // pieces) for k in range(pieces)]
+
+
+class _OneBlasThread(ContextDecorator):
+    """Keeps BLAS on one thread while any fit runs.
+
+    NumPy and SciPy each bring a pool of spinning threads, and on matrices this small the two
+    slow a fit up to tenfold. It also makes rounding the same in every worker.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @functools.cached_property
+    def _controller(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limits = self._controller.limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limits.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

@@ -1,0 +1,37 @@
+"""Writes a model of each kind in the present format. Run it only when the format version rises.
+
+Files of earlier versions stay as they are: every later release must open them.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import statsmodels.api as sm
+
+import shapegam as sg
+from shapegam.results.saving import FORMAT_VERSION
+
+abalone = sg.datasets.load("abalone")
+probit = sm.families.Binomial(sm.families.links.Probit())
+models = {
+    "smooth": sg.fit("rings ~ inc(length, knots=6, by=sex) + bs(weight_shell, df=4)", abalone),
+    "exact": sg.fit("rings ~ inc(length) + ccv(weight_shell)", abalone[:60], smooth=False),
+    "discovered": sg.fit(
+        "rings ~ auto(weight_shell, knots=8) + offset(log(length))",
+        abalone,
+        family="poisson",
+        method="misocp",
+    ),
+    "linked": sg.fit("I(rings > 9) ~ inc(length, knots=6)", abalone, family=probit, cov_type="HC1"),
+    "estimated": sg.fit("rings ~ inc(length, knots=6)", abalone, family="negative_binomial"),
+    "multinomial": sg.fit("sex ~ s(length, knots=5)", abalone, family="multinomial"),
+    "joint": sg.fit("rings ~ ccv(length, weight_shell)", abalone[:30]),
+    "penalised": sg.path("rings ~ ccv(length) + sex", abalone, alphas=[0.1]).at(0.1),
+}
+folder = Path(__file__).parent / f"version{FORMAT_VERSION}"
+folder.mkdir()
+for name, model in models.items():
+    model.save(folder / f"{name}.json")
+expected = {name: np.asarray(model.predict(abalone[:5])).tolist() for name, model in models.items()}
+(folder.parent / f"version{FORMAT_VERSION}.json").write_text(json.dumps(expected))
