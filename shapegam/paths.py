@@ -242,7 +242,11 @@ class PathSolver:
         points: list[Point] = []
         for alpha in progress("path", self.default_alphas().tolist() if alphas is None else alphas):
             points.append(self.solve(alpha))
-            if alphas is None and len(points) > 1 and _settled(points, self.null.deviance):
+            if (
+                alphas is None
+                and len(points) > 1
+                and _settled(points, self.null.deviance, self.problem.n)
+            ):
                 break
         return points
 
@@ -259,7 +263,10 @@ class PathSolver:
         return self.solve(alpha)
 
 
-def _settled(points: Sequence[Point], null: float) -> bool:
+def _settled(points: Sequence[Point], null: float, n: int) -> bool:
+    """Whether the deviance has stopped changing, or the curves have begun to interpolate."""
+    if sum(len(curve.knots) - 2 for curve in points[-1].curves) > n / 2:
+        return True
     before, after = points[-2].deviance, points[-1].deviance
     return after <= 1e-3 * null or abs(before - after) < 1e-5 * before
 
