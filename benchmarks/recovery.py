@@ -93,7 +93,8 @@ def patterns():
         ]
     )
     print(
-        f"search reaches the proven optimum: {share(search_is_optimal, 400, True):.3f} of 400 runs\n"
+        "search reaches the proven optimum: "
+        f"{share(search_is_optimal, 400, True):.3f} of 400 runs\n"
     )
 
 

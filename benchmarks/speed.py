@@ -271,7 +271,8 @@ def growth():
     start, peak = time.perf_counter(), megabytes(fitting(task))
     table = task.train.memory_usage().sum() / 1e6
     print(
-        f"n=10,000,000, p=10: {time.perf_counter() - start:.1f} s, {peak:,.0f} MB on top of a table of {table:,.0f} MB\n"
+        f"n=10,000,000, p=10: {time.perf_counter() - start:.1f} s, "
+        f"{peak:,.0f} MB on top of a table of {table:,.0f} MB\n"
     )
 
 
@@ -284,7 +285,10 @@ def startup():
             stderr=subprocess.DEVNULL,
         )
 
-    first = "import shapegam as sg; sg.fit('rings ~ inc(length) + auto(height)', sg.datasets.load('abalone'))"
+    first = (
+        "import shapegam as sg; sg.fit('rings ~ inc(length) + auto(height)', "
+        "sg.datasets.load('abalone'))"
+    )
     with tempfile.TemporaryDirectory() as empty:
         cold = seconds(partial(run, first, NUMBA_CACHE_DIR=empty))
     warm, peer = seconds(partial(run, first), 3), seconds(partial(run, "import statsmodels.api"), 3)

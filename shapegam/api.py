@@ -47,7 +47,8 @@ def _frame(formula: str, data: Any, family: Any, scope: Mapping[str, Any], **opt
     family = frame.problem.family
     if frame.spec.terms and not family.canonical and family.glm.link.deriv(np.array([0.5]))[0] < 0:
         raise InputError(
-            f"The {family.link_name} link is decreasing, so it would turn every shape around. Use an "
+            f"The {family.link_name} link is decreasing, "
+            "so it would turn every shape around. Use an "
             "increasing link such as the log, which family='gamma' and 'tweedie' have."
         )
     return frame

@@ -77,7 +77,8 @@ class PathSolver:
         for variable in problem.variables:
             if variable.joint:
                 raise InputError(
-                    f"A path cannot penalise the joint term {variable.name}. Use fit(), or additive terms."
+                    f"A path cannot penalise the joint term {variable.name}. "
+                    "Use fit(), or additive terms."
                 )
         self.original, self.options = problem, options
         self.rebased = standardise(problem, options.standardize)
@@ -131,7 +132,8 @@ class PathSolver:
             return -special.ndtri(options.q * np.arange(1, self.count + 1) / (2 * self.count))
         if len(options.lambdas) != self.count:
             raise InputError(
-                f"lambdas has {len(options.lambdas)} values, but the model has {self.count} penalised parts; give one for each."
+                f"lambdas has {len(options.lambdas)} values, but the model has "
+                f"{self.count} penalised parts; give one for each."
             )
         return options.lambdas
 
@@ -238,7 +240,7 @@ class PathSolver:
 
     @one_blas_thread
     def trace(self, alphas: Iterable[float] | None = None) -> list[Point]:
-        """The fits at the given alphas; by default, down the sequence until the deviance settles."""
+        """The fits at the given alphas; by default, down the sequence until it settles."""
         points: list[Point] = []
         for alpha in progress("path", self.default_alphas().tolist() if alphas is None else alphas):
             points.append(self.solve(alpha))
@@ -272,7 +274,7 @@ def _settled(points: Sequence[Point], null: float, n: int) -> bool:
 
 
 def with_null_family(problem: Problem) -> Problem:
-    """The problem with its family's own parameter, if it has one to estimate, fixed at the null fit."""
+    """The problem with any family parameter that needs estimating fixed at the null fit."""
     if not problem.family.estimated:
         return problem
     level = standardise(problem, False).problem

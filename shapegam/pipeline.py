@@ -68,7 +68,7 @@ def is_constant(variable: Variable) -> bool:
 
 
 def with_labels(problem: Problem, labels: Sequence[str]) -> tuple[Problem, list[int]]:
-    """The problem of the curves that are present, and their numbers. Dropped factors become zeros."""
+    """The problem of the curves that are present, and their numbers. Dropped factors are zeroed."""
     pairs = list(zip(problem.variables, labels, strict=True))
     dropped = {j for v, _ in pairs for j in v.columns} - {
         j for v, label in pairs if label != "zero" for j in v.columns
@@ -172,7 +172,8 @@ def _fit_labels(
         if not problem.variables[j].joint and (problem.variables[j].smooth or labels[j] == "s")
     ]
     components: dict[int, Component] = {}
-    smoothed, ridge = None, 0.0
+    smoothed = None
+    ridge: Array | float = 0.0
     ridged = any(problem.variables[j].joint and problem.variables[j].smooth for j in present)
     if fixed or ridged or (problem.smooth and not present):
         rebased, smoothed, curves = smooth_stand_in(problem, labels)
@@ -191,7 +192,7 @@ def _fit_labels(
                     variable, shape, variable.axis.values[[0, -1]] if labels[j] == "lin" else None
                 )
     if smoothed is not None and smoothed.separable:
-        ridge = np.asarray(smoothed.program.ridge)[: len(rebased.problem.columns)]  # type: ignore[assignment]
+        ridge = np.asarray(smoothed.program.ridge)[: len(rebased.problem.columns)]
     program = Program(rebased.problem, tuple(components[j] for j in present), ridge)
     if options.method == "backfit":
         solution = backfit(program, backend)

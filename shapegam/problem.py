@@ -157,7 +157,7 @@ class Problem:
         return self.family.working(self.y, eta + self.offset, self.weights)
 
     def dispersion(self, eta: Array, used: float) -> float:
-        """Pearson's estimate after `used` degrees of freedom; 1 for classes, which have no other."""
+        """Pearson's estimate after `used` degrees of freedom; 1 for classes."""
         if self.family.name in ("binomial", "multinomial") and (self.y * self.y == self.y).all():
             return 1.0
         pearson = self.family.pearson(self.y, eta + self.offset, self.weights)

@@ -65,7 +65,7 @@ def simulated_p_value(
     seed: int,
     n_jobs: int | None,
 ) -> float:
-    """How often responses drawn from the first model, at eta, favour the second as much as the data do."""
+    """How often responses drawn from the first model favour the second as much as the data do."""
     if family.estimated:  # held at the null's value, so that the deviances compare
         family = Family(family.name, family.glm)
     models = [(replace(problem, family=family), options) for problem, options in models]

@@ -30,7 +30,7 @@ _CONVEX = (
 
 
 class Simulated(NamedTuple):
-    """A table with columns x1, x2, ... and y; each column's true label; the true linear predictor."""
+    """A table with columns x1, x2, ... and y, the true labels, and the true linear predictor."""
 
     data: pd.DataFrame
     pattern: pd.Series
@@ -116,9 +116,8 @@ def _recovered(
     problem: dict[str, Any], options: dict[str, Any], seed: int, case: tuple[str, int, int, int]
 ) -> bool:
     method, p, n, run = case
-    data, truth, _ = standard_problem(
-        n, p, **problem | {"active": min(problem["active"], p)}, seed=[seed, n, p, run]
-    )
+    problem = problem | {"active": min(problem["active"], p)}
+    data, truth, _ = standard_problem(n, p, **problem, seed=[seed, n, p, run])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ShapeGAMWarning)  # a wrong pattern is counted instead
         return fit(

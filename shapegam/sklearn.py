@@ -53,7 +53,8 @@ class _ShapeGAM(BaseEstimator):
             return "." if self.shapes == "lin" else f"{self.shapes}(.)"
         if not isinstance(self.shapes, dict) and len(self.shapes) != len(names):
             raise InputError(
-                f"shapes has {len(self.shapes)} entries, but X has {len(names)} columns; give one for each."
+                f"shapes has {len(self.shapes)} entries, but X has "
+                f"{len(names)} columns; give one for each."
             )
         pairs = (
             self.shapes.items()
@@ -91,7 +92,7 @@ class _ShapeGAM(BaseEstimator):
         response = "y"
         while response in table:
             response += "_"
-        options = {
+        options: dict[str, Any] = {
             "method": self.method,
             "alpha": self.alpha,
             "smooth": self.smooth,
@@ -219,6 +220,7 @@ class ShapeGAMClassifier(ClassifierMixin, _ShapeGAM):
         if np.isnan(chances).any():
             row = int(np.isnan(chances).any(axis=1).argmax())
             raise InputError(
-                f"Row {row} of X has a missing predictor, so it has no class. Impute it, or fit with missing='level'."
+                f"Row {row} of X has a missing predictor, so it has no class. "
+                "Impute it, or fit with missing='level'."
             )
         return self.classes_[chances.argmax(axis=1)]

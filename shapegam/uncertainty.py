@@ -25,7 +25,7 @@ _MOST_DROPPED = 200
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Numbers of the fit itself. `edf` is for each variable; `total_edf` adds the parametric part."""
+    """Numbers of the fit itself. `edf` is per variable; `total_edf` is of the whole model."""
 
     edf: tuple[float, ...]
     total_edf: float

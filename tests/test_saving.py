@@ -43,11 +43,17 @@ def test_version_1_files_open_whole(kind):
 
 def test_a_new_process_predicts_identically(table, tmp_path):
     shift = 0.25  # noqa: F841
-    formula = "y ~ auto(a) + inc(log(t + shift)) + bs(b, df=5) + center(z):C(g, Sum) + standardize(k) + cr(size, df=3)"
+    formula = (
+        "y ~ auto(a) + inc(log(t + shift)) + bs(b, df=5) + center(z):C(g, "
+        "Sum) + standardize(k) + cr(size, df=3)"
+    )
     model = sg.fit(formula, table)
     model.save(tmp_path / "model.json")
     table[:20].to_pickle(tmp_path / "new.pkl")
-    script = "import shapegam as sg, pandas as pd; sg.load('model.json').predict(pd.read_pickle('new.pkl')).to_pickle('out.pkl')"
+    script = (
+        "import shapegam as sg, pandas as pd; "
+        "sg.load('model.json').predict(pd.read_pickle('new.pkl')).to_pickle('out.pkl')"
+    )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     pd.testing.assert_series_equal(
         pd.read_pickle(tmp_path / "out.pkl"), model.predict(table[:20]), check_exact=True

@@ -130,7 +130,7 @@ def test_a_row_never_depends_on_its_batch(table):
         holed = table[:3].assign(**{column: table[column][:3].mask([False, True, False])})
         assert list(model.predict(holed).isna()) == [False, True, False]
         assert model.predict(table[:1].assign(**{column: None})).isna().all()
-    with pytest.raises(sg.InputError, match="level 'qq'.*Did you mean 'q'"):
+    with pytest.raises(sg.InputError, match=r"level 'qq'.*Did you mean 'q'"):
         model.predict(new.assign(g="qq"))
 
 

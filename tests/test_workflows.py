@@ -52,7 +52,8 @@ def test_imports_run_only_down_the_layers():
 
 def test_heavy_libraries_load_only_when_used():
     script = (
-        "import sys, shapegam as sg; str(sg.fit('rings ~ auto(length)', sg.datasets.load('abalone')));"
+        "import sys, shapegam as sg; str(sg.fit('rings ~ auto(length)', "
+        "sg.datasets.load('abalone')));"
         "print({'cvxpy', 'matplotlib', 'sklearn', 'statsmodels'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

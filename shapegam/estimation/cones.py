@@ -65,7 +65,7 @@ def table_curve(component: Component, table: Array, values: Array) -> Curve:
 
 
 def largest_gradient(component: Component, weights: Array, score: Array) -> float:
-    """The largest product of the score with any generator of an exact curve, of a sign it may take."""
+    """The largest gradient of an exact curve's generators, in the direction each may take."""
     axis, shape = component.variable.axis, component.shape
     pull = np.bincount(axis.rank, axis.times(score[component.variable.output]), len(axis.values))
     mass = np.bincount(axis.rank, axis.times(weights, 2), len(axis.values))

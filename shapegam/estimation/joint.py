@@ -35,8 +35,10 @@ class JointSolver(Solver):
                 points, _, spread = component.variable.axis.points
                 if len(points) > MAX_POINTS:
                     raise InputError(
-                        f"The joint term {component.variable.name} has {len(points):,} distinct points; the "
-                        f"limit is {MAX_POINTS:,}. Round its columns, use fewer rows, or use additive terms."
+                        f"The joint term {component.variable.name} has "
+                        f"{len(points):,} distinct points; the "
+                        f"limit is {MAX_POINTS:,}. Round its columns, "
+                        "use fewer rows, or use additive terms."
                     )
                 self.surfaces[b] = Surface(
                     (points - points.mean(axis=0)) / spread, 0, component.shape.bend, 0.0

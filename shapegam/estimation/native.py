@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -138,8 +139,9 @@ class Solver:
             scale = working.size(residual) + 1e-4 * size
             tolerance = _PRECISION * scale
             tables = self.tables
+            refine = partial(self._refine, tables, values, residual, masses, tolerance)
             priced = across_cores(
-                lambda b: self._refine(b, tables[b], values, residual, masses[b], tolerance),  # noqa: B023
+                refine,
                 self.growing,
                 self.problem.n,
             )
@@ -197,21 +199,21 @@ class Solver:
         """Minus the objective's gradient in the curve's value at each distinct x."""
         component = self.program.components[b]
         axis, output = component.variable.axis, component.variable.output
-        pull = np.bincount(axis.rank, axis.times(residual[output]), len(axis.values))
+        pull: Array = np.bincount(axis.rank, axis.times(residual[output]), len(axis.values))
         if component.ridge:
             pull -= component.ridge * prior * self._curve(b, values)(axis.values)
         return pull
 
     def _refine(
         self,
-        b: int,
-        table: Array,
+        tables: list[Array],
         values: Array,
         residual: Array,
-        mass: tuple[Array, Array],
+        masses: dict[int, tuple[Array, Array]],
         tolerance: float,
+        b: int,
     ) -> tuple[Array, float]:
-        component = self.program.components[b]
+        component, table, mass = self.program.components[b], tables[b], masses[b]
         axis, shape, cost = component.variable.axis, component.shape, float(component.variation)
         pull = self._pull(b, values, residual, mass[1])
         if axis.centred:

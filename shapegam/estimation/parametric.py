@@ -37,7 +37,7 @@ class Rebased:
     @property
     def aliased(self) -> Array:
         """Which of the user's columns were left out, as combinations of earlier ones."""
-        return ~self.back.any(axis=1) if self.back.ndim == 2 else self.back == 0
+        return np.asarray(~self.back.any(axis=1) if self.back.ndim == 2 else self.back == 0)
 
 
 def _centred(problem: Problem) -> tuple[Array, Array]:
@@ -71,10 +71,10 @@ def orthonormalise(problem: Problem) -> Rebased:
     (columns, means), share = _centred(problem), problem.weights / problem.total_weight
     back = np.eye(len(columns))
     if len(columns) > problem.has_intercept:
-        triangle = np.linalg.qr((columns * np.sqrt(share)).T, mode="r")
+        triangle = np.asarray(np.linalg.qr((columns * np.sqrt(share)).T, mode="r"))
         kept = _independent(triangle)
         if len(kept) < len(columns):
-            triangle = np.linalg.qr(triangle[:, kept], mode="r")
+            triangle = np.asarray(np.linalg.qr(triangle[:, kept], mode="r"))
         inverse = solve_triangular(
             triangle * np.sign(np.diag(triangle))[:, None], np.eye(len(kept))
         )

@@ -47,7 +47,7 @@ class _Block:
             self.curve, self.rows = replace(curve, values=curve.values / norm), rows / norm
 
     def pull(self, residual: Array, at_least: float = 0.0) -> float:
-        """The residual's largest product with a unit curve; or a bound, if that is below `at_least`."""
+        """The residual's largest product with a unit curve, or a bound below `at_least`."""
         own, problem = residual[self.component.variable.output], self.problem
         # A projection moves no further than its argument does.
         bound = self.reach + problem.total_weight * self._norm((own - self.seen) / problem.weights)

@@ -47,7 +47,7 @@ def _binned(variable: Variable, n: int) -> Component:
 
 
 def _tail(statistic: float, dimensions: Array, df: float) -> float:
-    """The upper tail of an even mixture of chi-squares, or of F's if the dispersion is estimated."""
+    """The upper tail of an even mixture of chi-squares, or of F's for finite df."""
     free, statistic = dimensions[dimensions > 0], max(statistic, 0.0)
     if statistic < 1e-8:
         return 1.0

@@ -6,6 +6,7 @@ one's product with the residual is the dual norm, which gives the duality gap.
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from shapegam.solvers import generators as gen
 from shapegam.solvers.bounded_cone import best_curve
 
 _EXCESS = 1e-7  # of the dual norm over 1; the relative duality gap is smaller still
+_STALLED = 1e-4  # accepted once rounding stops all progress
 _MAX_ROUNDS = 5_000
 
 
@@ -50,7 +52,7 @@ class UnitBall:
         )
 
     def reach(self, residual: Array) -> tuple[float, Array]:
-        """The dual norm of a residual, and what `curve` needs to build the curve that attains it."""
+        """The dual norm of a residual, and the recipe for the curve that attains it."""
         pull = self._pull(residual)
         if self.component.knots is None:
             return best_curve(self._sign * pull, self._share, self.values, *self._sides)
@@ -90,9 +92,45 @@ class UnitBall:
 
 @dataclass(eq=False)
 class _Atom:
+    """A curve of a component's unit ball, and its value in each row."""
+
     owner: int
     curve: Curve
     rows: Array
+
+
+class _Columns:
+    """Dense columns, each of one linear predictor, with cross-products that grow as they do."""
+
+    def __init__(self, problem: Problem, working: Working) -> None:
+        self.working, self.classes = working, np.arange(problem.outputs)
+        self.rows, self.outputs = problem.columns[:0], self.classes[:0]
+        self.gram, self.moment = np.zeros((0, 0)), np.zeros(0)
+        self.add(
+            np.tile(problem.columns, (problem.outputs, 1)),
+            np.repeat(self.classes, len(problem.columns)),
+        )
+
+    def add(self, rows: Array, outputs: Array) -> None:
+        old, weight = len(self.rows), self.working.weight
+        self.rows, self.outputs = np.vstack([self.rows, rows]), np.append(self.outputs, outputs)
+        self.moment = np.append(self.moment, np.sum(rows * self.working.target[outputs], axis=1))
+        self.gram = np.pad(self.gram, (0, len(rows)))
+        for k in self.classes:
+            mine = self.outputs == k if len(weight) > 1 else slice(None)
+            self.gram[mine, old:] = self.rows[mine] @ (rows * weight[k, outputs]).T
+        self.gram[old:] = self.gram[:, old:].T
+
+    def keep(self, kept: Array) -> None:
+        self.rows, self.outputs, self.moment = (
+            self.rows[kept],
+            self.outputs[kept],
+            self.moment[kept],
+        )
+        self.gram = self.gram[np.ix_(kept, kept)]
+
+    def predict(self, coef: Array) -> Array:
+        return (coef * (self.outputs == self.classes[:, None])) @ self.rows
 
 
 class SupSolver:
@@ -128,46 +166,20 @@ class SupSolver:
         problem, components, outputs = self.problem, self.program.components, self.problem.outputs
         size = working.size(working.target)
         floor = 1e-12 * size * np.sqrt(working.mean_weight * problem.n)
-        plain_rows, plain_outputs = (
-            np.tile(problem.columns, (outputs, 1)),
-            np.repeat(np.arange(outputs), len(problem.columns)),
-        )
-        rows, owners, gram, moment = (
-            plain_rows[:0],
-            plain_outputs[:0],
-            np.zeros((0, 0)),
-            np.zeros(0),
-        )
-        fresh, fresh_owners = [plain_rows, *(atom.rows for atom in self.atoms)], list(plain_outputs)
-        new, value, excess = self.atoms, np.inf, 0.0
-        for _ in range(_MAX_ROUNDS):
-            fresh_owners += [components[atom.owner].variable.output for atom in new]
-            added, old = np.vstack(fresh), len(rows)
-            rows, owners = (
-                np.vstack([rows, added]),
-                np.array([*owners, *fresh_owners], dtype=np.intp),
-            )
-            gram, moment = (
-                np.pad(gram, (0, len(added))),
-                np.append(moment, np.sum(added * working.target[owners[old:]], axis=1)),
-            )
-            for k in range(outputs):
-                mine = owners == k if outputs > 1 else slice(None)
-                gram[mine, old:] = rows[mine] @ (added * working.weight[k, owners[old:]]).T
-            gram[old:] = gram[:, old:].T
-            before, (value, _) = value, active_set.minimise(gram, moment, self.table, 1e-13 * size)
-            keep = (self.table[:, gen.COEF] != 0) | (np.arange(len(rows)) < self.plain)
-            self.atoms = [
-                atom for atom, kept in zip(self.atoms, keep[self.plain :], strict=True) if kept
-            ]
-            self.table, rows, owners, gram, moment = (
+        columns, new, value = _Columns(problem, working), self.atoms, np.inf
+        for round_ in range(_MAX_ROUNDS):
+            if new:
+                owners = np.array([components[atom.owner].variable.output for atom in new])
+                columns.add(np.array([atom.rows for atom in new]), owners)
+            before = value
+            value = active_set.minimise(columns.gram, columns.moment, self.table, 1e-13 * size)[0]
+            keep = (self.table[:, gen.COEF] != 0) | (np.arange(len(self.table)) < self.plain)
+            self.atoms, self.table = (
+                list(compress(self.atoms, keep[self.plain :])),
                 self.table[keep],
-                rows[keep],
-                owners[keep],
-                gram[keep][:, keep].copy(),
-                moment[keep],
             )
-            eta = (self.table[:, gen.COEF] * (owners == np.arange(outputs)[:, None])) @ rows
+            columns.keep(keep)
+            eta = columns.predict(self.table[:, gen.COEF])
             residual = working.target - working.weigh(eta)
             # Finish the curves that are in the model before looking at all the others.
             new, excess = self._entering(
@@ -175,12 +187,11 @@ class SupSolver:
             )
             if not new or value >= before:
                 new, excess = self._entering(residual, list(range(len(components))), floor)
-            if not new or (value >= before and excess < 1e-4):
+            if not new or (value >= before and excess < _STALLED) or round_ == _MAX_ROUNDS - 1:
                 break
             self.atoms = [*self.atoms, *new]
             costs = np.array([components[atom.owner].sup for atom in new])
             self.table = np.vstack([self.table, gen.new_table(0 * costs, gen.PLAIN, 1, costs)])
-            fresh, fresh_owners = [atom.rows for atom in new], []
         coef = self.table[:, gen.COEF]
         parts: list[list[Curve]] = [[] for _ in components]
         for atom, weight in zip(self.atoms, coef[self.plain :], strict=True):
@@ -196,7 +207,7 @@ class SupSolver:
             float(self.table[:, gen.COST] @ np.abs(coef)),
         )
         return Solution(
-            beta, curves, eta, problem.deviance(eta), penalty, excess < 1e-4, violation=excess
+            beta, curves, eta, problem.deviance(eta), penalty, excess < _STALLED, violation=excess
         )
 
     def solve(self, program: Program) -> Solution:

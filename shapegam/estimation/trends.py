@@ -13,7 +13,7 @@ _STRONG = 3.5  # standard errors
 def opposing_trend(
     problem: Problem, eta: Array, variable: Variable, shape: Shape, curve: Curve | Planes
 ) -> str:
-    """The word for a trend in the residuals that outweighs the curve and breaks its shape, if any."""
+    """The word for a residual trend that outweighs the curve and breaks its shape, if any."""
     rows, axis, k = slice(None, None, 1 + problem.n // _ROWS), variable.axis, variable.output
     weight, score = problem.family.working(
         problem.y[:, rows], eta[:, rows] + problem.offset[:, rows], problem.weights[rows]

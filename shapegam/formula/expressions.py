@@ -107,7 +107,7 @@ class Expression:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot take lambdas or functions from a notebook.
-        outside = _Pickled(self.outside) if self.outside else {}
+        outside: Any = _Pickled(self.outside) if self.outside else {}
         return Expression, (
             self.label,
             self.source,
@@ -169,7 +169,8 @@ class Expression:
         """Raise the error for a value that cannot be used."""
         inputs = ", ".join(f"{name} = {table[name].series()[row]}" for name in self.columns)
         raise InputError(
-            f"{self.label} is {what} in row {table.index[row : row + 1].tolist()[0]!r}, where {inputs}. "
+            f"{self.label} is {what} in row {table.index[row : row + 1].tolist()[0]!r}, "
+            f"where {inputs}. "
             "Every value must be finite: correct that row, or set it to missing."
         )
 
@@ -241,7 +242,8 @@ def _resolve(
     elif called and not dot:
         known = [*list(SHAPES)[2:], *MENUS, "offset", *own]
         raise FormulaError(
-            f"There is no function {root}().{suggestion(root, known)} Shapes are {', '.join(known[:11])}."
+            f"There is no function {root}().{suggestion(root, known)} "
+            f"Shapes are {', '.join(known[:11])}."
         )
     else:
         raise table.unknown(name)

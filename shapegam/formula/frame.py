@@ -27,7 +27,7 @@ MAX_LEVELS = 5_000
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """The training rows. `used` marks them in the user's table; the rest lacked a value or weight."""
+    """The training rows. `used` marks them in the user's table."""
 
     spec: Spec
     problem: Problem
@@ -147,7 +147,8 @@ def _mask(
     for label in lacking:
         if label in strict and (gaps := lacking[label] & weighted).any():
             raise InputError(
-                f"{label} is missing in {gaps.sum()} rows: {listing(table.index[gaps].tolist(), 3)}. "
+                f"{label} is missing in {gaps.sum()} rows: "
+                f"{listing(table.index[gaps].tolist(), 3)}. "
                 "Use missing='drop' to leave them out, or missing='level' to keep them."
             )
     incomplete = np.logical_or.reduce(list(lacking.values())) & weighted

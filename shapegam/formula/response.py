@@ -64,7 +64,8 @@ def _classes(label: str, levels: tuple[Any, ...], family: Family, event: Any) ->
     if not 2 <= len(levels) <= most:
         needs = "two; 'multinomial' takes more" if most == 2 else f"2 to {most}"
         raise InputError(
-            f"{label} has {len(levels)} classes, {listing(levels)}, but family={family.name!r} needs {needs}."
+            f"{label} has {len(levels)} classes, {listing(levels)}, "
+            f"but family={family.name!r} needs {needs}."
         )
     if event is None:
         return levels
@@ -86,7 +87,8 @@ def read_weights(weights: Any, table: Table) -> Array:
     bad = (column.values < 0) | np.isinf(column.values)
     if bad.any():
         raise InputError(
-            f"{name} is {column.values[bad][0]:g} in row {table.index[bad].tolist()[0]!r}; weights must "
+            f"{name} is {column.values[bad][0]:g} in row "
+            f"{table.index[bad].tolist()[0]!r}; weights must "
             "be finite and not negative. A weight of 0 leaves a row out."
         )
     return column.values

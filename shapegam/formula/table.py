@@ -129,7 +129,8 @@ def read_column(raw: Any, name: str) -> Column:
         raise InputError(
             f"{name!r} holds {first!r}; a column needs one real number or label a row."
         )
-    return _labels(*pd.factorize(series), "text")
+    codes, found = pd.factorize(series)
+    return _labels(codes, found, "text")
 
 
 class Table:
@@ -143,7 +144,8 @@ class Table:
                 f"{argument} is a {type(data).__name__}; pass a pandas or polars DataFrame, "
                 "or a dict of columns."
             )
-        self._data, self._rows = data, None
+        self._data = data
+        self._rows: Array | None = None
         self._keys = {str(key): key for key in list(data.columns)}
         self._read: dict[str, Column] = {}
         self._parent: Table | None = None
@@ -178,7 +180,7 @@ class Table:
         if keep.all():
             return self
         part = object.__new__(Table)
-        part._parent, part._rows, part._read = self, np.flatnonzero(keep), {}  # type: ignore[assignment]
+        part._parent, part._rows, part._read = self, np.flatnonzero(keep), {}
         part.names, part.n = self.names, int(keep.sum())
         return part
 

@@ -58,7 +58,8 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
     """Read a formula. `reserved` columns, such as the weights, are not part of `.`."""
     if not isinstance(formula, str):
         raise FormulaError(
-            f"The formula is a {type(formula).__name__}; pass text such as 'y ~ cvx(x)' first, then the data."
+            f"The formula is a {type(formula).__name__}; pass text such "
+            "as 'y ~ cvx(x)' first, then the data."
         )
     tokens = tokenise(formula, table)
     dots = sum(token.kind == "dot" for token in tokens)

@@ -54,7 +54,8 @@ def _check_nested(small: Fit, large: Fit) -> None:
         )
     if (small.family.name, small.family.link_name) != (large.family.name, large.family.link_name):
         raise InputError(
-            f"The fits have different families or links, {small.family.name} and {large.family.name}."
+            "The fits have different families or links, "
+            f"{small.family.name} and {large.family.name}."
         )
     columns = [
         {c for feature in fit._model.spec.features for c in feature.expression.columns}
@@ -62,7 +63,8 @@ def _check_nested(small: Fit, large: Fit) -> None:
     ]
     if columns[0] - columns[1]:
         raise InputError(
-            f"The fits are not nested: {large.formula!r} lacks {listing(columns[0] - columns[1])}. Put the smallest first."
+            f"The fits are not nested: {large.formula!r} lacks {listing(columns[0] - columns[1])}. "
+            "Put the smallest first."
         )
 
 

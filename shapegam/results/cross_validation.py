@@ -33,7 +33,7 @@ class CrossValidation(Summarised):
 
     @property
     def scores(self) -> pd.DataFrame:
-        """For each alpha: the held-out deviance per observation, its standard error, and the model's size."""
+        """For each alpha: held-out deviance per observation, its error, and the model's size."""
         mean = self._shares @ self._deviances
         error = np.sqrt(self._shares @ (self._deviances - mean) ** 2 / (len(self._shares) - 1))
         return pd.DataFrame(

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Fit(Summarised):
-    """A fitted model. Get one from `shapegam.fit`, `Path.at` or `shapegam.load`; it is immutable."""
+    """An immutable fitted model, from `shapegam.fit`, `Path.at` or `shapegam.load`."""
 
     def __init__(
         self, model: Model, inference: Uncertainty | saving.Stored, frame: Frame | None
@@ -49,7 +49,7 @@ class Fit(Summarised):
 
     @property
     def family(self) -> Family:
-        """The family: its `name`, `link_name`, and `parameter` (tweedie power, negative binomial alpha)."""
+        """The family, with its `name`, `link_name` and `parameter` (a power or an alpha)."""
         return self._model.family
 
     @property
@@ -77,7 +77,7 @@ class Fit(Summarised):
         return intervals.coefficient_table(self._model, self._posterior_if_any, level)
 
     def curves(self) -> pd.DataFrame:
-        """One tidy table (term, x, value, slope, ...) from which a spreadsheet reproduces the link."""
+        """One tidy table (term, x, value, slope, ...) from which the link can be rebuilt."""
         return tables.curve_table(self._model)
 
     def peak(self, term: str, level: float = 0.95) -> pd.Series:
@@ -85,7 +85,8 @@ class Fit(Summarised):
         labels = list(self.pattern.index)
         if term not in labels:
             raise InputError(
-                f"There is no shape term {term!r}.{suggestion(term, labels)} The model has {listing(labels)}."
+                f"There is no shape term {term!r}.{suggestion(term, labels)} "
+                f"The model has {listing(labels)}."
             )
         return intervals.peak(self._model, self._posterior, labels.index(term), level)
 
@@ -105,14 +106,14 @@ class Fit(Summarised):
     def predict_interval(
         self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
     ) -> pd.DataFrame:
-        """`fit`, `lower` and `upper` on the response scale, for the mean or (kind="prediction") a new row."""
+        """`fit`, `lower` and `upper` for the mean response, or a new row (kind="prediction")."""
         posterior, dispersion = self._posterior, self.dispersion
         return intervals.prediction_intervals(
             self._model, posterior, dispersion, *self._rows(newdata), level, kind
         )
 
     def term_tests(self) -> pd.DataFrame:
-        """For each shape term: edf, p_effect (no effect), p_shape (the shape holds), and the largest violation.
+        """For each shape term: edf, p_effect, p_shape, and the largest violation of its shape.
 
         Discovered shapes have no p-values, because the search has used the evidence.
         """
@@ -275,7 +276,7 @@ class Fit(Summarised):
 
     @property
     def violation(self) -> float:
-        """That check's measure: the largest scaled gradient left, or a path's relative duality gap."""
+        """That check's measure: the largest scaled gradient left, or a relative duality gap."""
         return self._model.violation
 
     @property
@@ -299,7 +300,8 @@ class Fit(Summarised):
             return frame_for(self._model.spec, self._model.family, data)
         if self._frame is None:
             raise InputError(
-                "A loaded model holds no rows. Pass a table: predict(newdata), or data= where the method takes it."
+                "A loaded model holds no rows. Pass a table: predict(newdata), "
+                "or data= where the method takes it."
             )
         return self._frame
 
@@ -351,7 +353,7 @@ def fit_of(
 
 
 def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:
-    """Open a saved model. No code from the file runs, beyond arithmetic and a fixed list of functions.
+    """Open a saved model. The file can run only arithmetic and a fixed list of functions.
 
     Parameters
     ----------

@@ -115,7 +115,8 @@ def prediction_intervals(
     check_choice("kind", kind, ("confidence", "prediction"))
     if any(len(term.features) > 1 for term in model.spec.terms):
         raise InputError(
-            "A model with a joint term has no intervals: it has no smooth posterior. Use additive terms."
+            "A model with a joint term has no intervals: it has no "
+            "smooth posterior. Use additive terms."
         )
     eta, critical, family = model.link(rows), critical_value(level, posterior.df), model.family
     if model.multinomial:
@@ -204,7 +205,8 @@ def peak(model: Model, posterior: Posterior, j: int, level: float) -> pd.Series:
     sign = -SHAPES[model.labels[j]].bend
     if abs(sign) != 1 or reference is None:
         raise InputError(
-            f"{term.label} is {model.labels[j]}; peak() needs a convex or concave curve of one variable."
+            f"{term.label} is {model.labels[j]}; peak() needs a convex "
+            "or concave curve of one variable."
         )
     critical_value(level, posterior.df)
     slots, knots = posterior.slots[j], reference.knots

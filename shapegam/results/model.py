@@ -18,7 +18,7 @@ from shapegam.selection.choose import Choice
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`penalty` names a path's penalty, and `objective` is then deviance / (2n) + alpha x penalty."""
+    """`penalty` names a path's penalty, which `objective` then includes."""
 
     spec: Spec
     family: Family
@@ -73,11 +73,14 @@ class Model:
         if term.extrapolate == "linear":
             return axis
         inside = np.clip(axis.x, knots[0], knots[-1])
-        beyond = axis.times(np.abs(axis.x - inside) > 1e-9 * (knots[-1] - knots[0]), 2) > 0
-        if term.extrapolate == "raise" and beyond.any():
-            value, low, high = self.shown(term, np.array([axis.x[beyond][0], knots[0], knots[-1]]))
+        beyond = np.flatnonzero(
+            axis.times(np.abs(axis.x - inside) > 1e-9 * (knots[-1] - knots[0]), 2) > 0
+        )
+        if term.extrapolate == "raise" and len(beyond):
+            value, low, high = self.shown(term, np.array([axis.x[beyond[0]], knots[0], knots[-1]]))
             raise InputError(
-                f"{term.label} is {value}, outside its training range from {low} to {high}, and the "
+                f"{term.label} is {value}, outside its training range "
+                f"from {low} to {high}, and the "
                 "term has extrapolate='raise'. Use 'linear' or 'flat' to predict there."
             )
         return replace(axis, x=inside)

@@ -28,7 +28,8 @@ def _fit_notes(frame: Frame, outcome: Outcome) -> Iterator[Note]:
         yield (
             errors.ConvergenceWarning,
             (
-                "The solver stopped short of the optimum. Nearly duplicate predictors or a link that "
+                "The solver stopped short of the optimum. "
+                "Nearly duplicate predictors or a link that "
                 "does not suit the data can cause this; try without them."
             ),
         )
@@ -36,7 +37,8 @@ def _fit_notes(frame: Frame, outcome: Outcome) -> Iterator[Note]:
         yield (
             errors.SeparationWarning,
             (
-                "The exact maximum-likelihood fit does not exist: it runs to infinity on some rows. "
+                "The exact maximum-likelihood fit does not exist: "
+                "it runs to infinity on some rows. "
                 "Values there are merely large. The default, smooth=True, stays finite."
             ),
         )
@@ -44,7 +46,8 @@ def _fit_notes(frame: Frame, outcome: Outcome) -> Iterator[Note]:
         yield (
             errors.SeparationWarning,
             (
-                "The data are separable, so maximum likelihood would run to infinity. The straight-line "
+                "The data are separable, so maximum likelihood would "
+                "run to infinity. The straight-line "
                 "parts carry a weak penalty to keep the fit finite."
             ),
         )
@@ -58,21 +61,25 @@ def _fit_notes(frame: Frame, outcome: Outcome) -> Iterator[Note]:
         yield (
             errors.ShapeWarning,
             (
-                f"{label} was fitted as {shape.meaning}, but its effect clearly {word}, so the curve is "
-                f"nearly {'flat' if word in ('rises', 'falls') else 'straight'}. Try auto() or s().{event}"
+                f"{label} was fitted as {shape.meaning}, but its effect "
+                f"clearly {word}, so the curve is "
+                f"nearly {'flat' if word in ('rises', 'falls') else 'straight'}. "
+                f"Try auto() or s().{event}"
             ),
         )
     if outcome.constant:
         yield (
             None,
-            f"Constant, so left out: {errors.listing(spec.terms[j].label for j in outcome.constant)}.",
+            "Constant, so left out: "
+            f"{errors.listing(spec.terms[j].label for j in outcome.constant)}.",
         )
     optional = {column for term in spec.terms for column in term.columns}
     aliased = [spec.names[j] for j in np.flatnonzero(outcome.aliased) if j not in optional]
     if aliased:
         yield (
             None,
-            f"Constant or a combination of earlier columns, so set to zero: {errors.listing(aliased)}.",
+            "Constant or a combination of earlier columns, "
+            f"so set to zero: {errors.listing(aliased)}.",
         )
 
 
@@ -84,24 +91,28 @@ def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[No
         why = "beside a joint term" if joint else f"within time_limit={options.time_limit:g} s"
         yield (
             errors.ConvergenceWarning,
-            f"The pattern was not proven optimal {why}. It is the best found, with a gap of {gap:.2%}.",
+            f"The pattern was not proven optimal {why}. It is the "
+            f"best found, with a gap of {gap:.2%}.",
         )
     for j in choice.misfits:
         menu = ", ".join(frame.spec.terms[j].menu)
         if choice.pattern[j] == "s":
             yield (
                 None,
-                f"{labels[j]} is fitted as s(): a free curve fits it clearly better than any of {menu}.",
+                f"{labels[j]} is fitted as s(): a free curve fits it "
+                f"clearly better than any of {menu}.",
             )
         else:
             yield (
                 errors.ShapeWarning,
-                f"{labels[j]} is labelled {choice.pattern[j]}, but a free curve fits it clearly better than any of {menu}. Try s().",
+                f"{labels[j]} is labelled {choice.pattern[j]}, but a free curve fits "
+                f"it clearly better than any of {menu}. Try s().",
             )
     for j, dropped in choice.unsupported.items():
         yield (
             None,
-            f"{labels[j]}: {' and '.join(dropped)} ruled out, since the gain rests on a few rows or on uneven noise.",
+            f"{labels[j]}: {' and '.join(dropped)} ruled out, since the gain "
+            "rests on a few rows or on uneven noise.",
         )
     if choice.mixed:
         shares = ", ".join(
@@ -109,12 +120,14 @@ def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[No
         )
         yield (
             None,
-            f"The lasso mixed both signs, and the larger part decided. Share of the other sign: {shares}.",
+            "The lasso mixed both signs, and the larger part decided. "
+            f"Share of the other sign: {shares}.",
         )
     for j, k in choice.twins[:8]:
         yield (
             None,
-            f"{labels[j]} and {labels[k]} nearly duplicate each other, so the choice between them is fragile.",
+            f"{labels[j]} and {labels[k]} nearly duplicate each other, "
+            "so the choice between them is fragile.",
         )
 
 
@@ -141,7 +154,8 @@ def _leakage(frame: Frame, outcome: Outcome) -> Iterator[Note]:
         yield (
             errors.LeakageWarning,
             (
-                f"The fit is nearly perfect, and {name!r} gives it almost alone. If that column was "
+                f"The fit is nearly perfect, and {name!r} gives it "
+                "almost alone. If that column was "
                 f"derived from the response, leave it out with - `{name}`."
             ),
         )

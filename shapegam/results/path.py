@@ -40,7 +40,8 @@ class Path(Summarised):
         )
         if short := [point.alpha for point in points if not point.converged]:
             warn(
-                f"The solver stopped short at {len(short)} alphas, the largest being {max(short):.4g}.",
+                f"The solver stopped short at {len(short)} alphas, "
+                f"the largest being {max(short):.4g}.",
                 ConvergenceWarning,
             )
 
@@ -67,7 +68,7 @@ class Path(Summarised):
         return pd.DataFrame(columns, pd.Index(self.alphas, name="alpha"))
 
     def _sizes(self, by_column: bool, output: int | None = None) -> dict[str, Array]:
-        """Along the path: each plain column's coefficient times its spread, or each plain term's norm."""
+        """Along the path: standardised coefficients by column, or their size by term."""
         spec, problem = self._frame.spec, self._frame.problem
         beta = np.array([point.beta for point in self._points])
         beta = beta * np.where(
@@ -104,13 +105,14 @@ class Path(Summarised):
         )
 
     def at(self, alpha: float | None = None, *, bound: float | None = None) -> Fit:
-        """The fit at any alpha, or the best fit whose penalty is at most `bound`. Off the grid it is solved."""
+        """The fit at any alpha, or the best whose penalty is at most `bound`."""
         given = bound if alpha is None else alpha
         if (alpha is None) == (bound is None) or not (
             isinstance(given, Real) and 0 <= given < np.inf
         ):
             raise InputError(
-                f"Give either alpha or bound=, as a number from 0 up; got alpha={alpha!r}, bound={bound!r}."
+                "Give either alpha or bound=, as a number from 0 up; "
+                f"got alpha={alpha!r}, bound={bound!r}."
             )
         point = next((point for point in self._points if point.alpha == alpha), None)
         if point is None:
@@ -167,7 +169,10 @@ class Path(Summarised):
         lines = report.heading_lines(
             frame.spec, frame.problem.family, frame.problem.n, frame.incomplete, frame.unweighted
         )
-        penalty = f"Penalty: {options.penalty}; {len(self._points)} alphas from {self.alphas[0]:.4g} to {self.alphas[-1]:.4g}; {options.solver} solver"
+        penalty = (
+            f"Penalty: {options.penalty}; {len(self._points)} alphas from {self.alphas[0]:.4g} "
+            f"to {self.alphas[-1]:.4g}; {options.solver} solver"
+        )
         return [Section(lines=(*lines, penalty)), *report.dot_section(frame.spec)]
 
     def summary(self) -> Summary:
@@ -202,7 +207,7 @@ class Path(Summarised):
         return Summary("Regularisation path", (*self._heading(), Section("Steps", table[shown])))
 
     def plot(self) -> Figure:
-        """Standardised coefficients, and curves' root mean squares, against alpha; a panel per class."""
+        """Standardised coefficients and curves' sizes against alpha; a panel per class."""
         from shapegam.results import path_plots  # imports matplotlib
 
         spec, problem = self._frame.spec, self._frame.problem

@@ -174,7 +174,8 @@ class _Painter:
         )
         if slopes and curve.stepped:
             raise InputError(
-                f"{term.label} is a step function, which has no slope to plot. Fit it with smooth=True."
+                f"{term.label} is a step function, which has no slope "
+                "to plot. Fit it with smooth=True."
             )
         if self.posterior and reference:
             design = intervals.curve_design(reference, grid, slopes)
@@ -247,14 +248,17 @@ class _Painter:
             axes.plot(grid, shown, "o", color=INK, ms=5, zorder=3)
             axes.set_xlim(-0.5, len(grid) - 0.5)
         x = None if self.frame is None else self.frame.rows.filled(block.features[0])
-        title = f"{with_class(model, block.term, output)}: {'straight' if contrast is None else 'factor'}"
+        title = (
+            f"{with_class(model, block.term, output)}: "
+            f"{'straight' if contrast is None else 'factor'}"
+        )
         self._finish(
             axes,
             model.spec.features[block.features[0]],
             title,
             output,
             x,
-            partial(np.interp, xp=grid, fp=fit),
+            lambda at: np.interp(at, grid, fit),
         )
 
     def jobs(self) -> dict[str, tuple[Callable[[Any], None], bool]]:
@@ -295,7 +299,8 @@ def plot_terms(
     for name in names:
         if name not in jobs:
             raise InputError(
-                f"There is no term {name!r} to plot.{suggestion(name, jobs)} The model has {listing(jobs)}."
+                f"There is no term {name!r} to plot.{suggestion(name, jobs)} "
+                f"The model has {listing(jobs)}."
             )
     if terms is None and len(names) > 12:
         names = [name for name in names if jobs[name][1]] or names[:12]

@@ -88,7 +88,10 @@ def heading_lines(
     if family.name == "multinomial":
         about += f"; baseline class {spec.classes[-1]}"
     if family.parameter is not None:
-        about += f"; {'power' if family.name == 'tweedie' else 'alpha'} {family.parameter:.4g} ({'estimated' if family.estimated else 'given'})"
+        about += (
+            f"; {'power' if family.name == 'tweedie' else 'alpha'} {family.parameter:.4g} "
+            f"({'estimated' if family.estimated else 'given'})"
+        )
     formula = " ".join(spec.formula.split())
     rows = (
         f"{nobs:,} used, {incomplete:,} dropped for missing values"
@@ -122,7 +125,10 @@ def dot_section(spec: Spec) -> Iterator[Section]:
 def _method_line(model: Model) -> str:
     options, spec = model.options, model.spec
     if model.penalty:
-        return f"Method:  {model.penalty} penalty at alpha {options.alpha:.4g}; objective {model.objective:.6g}; {options.solver} solver"
+        return (
+            f"Method:  {model.penalty} penalty at alpha {options.alpha:.4g}; "
+            f"objective {model.objective:.6g}; {options.solver} solver"
+        )
     flags = {
         term.smooth or label == "s" for term, label in zip(spec.terms, model.labels, strict=True)
     } or {spec.smooth}
@@ -135,7 +141,10 @@ def _method_line(model: Model) -> str:
         if True in flags
         else "exact curves"
     )
-    line = f"Method:  {curves}{' by backfitting' * (options.method == 'backfit')}, {options.solver} solver"
+    line = (
+        f"Method:  {curves}{' by backfitting' * (options.method == 'backfit')}, "
+        f"{options.solver} solver"
+    )
     if options.solver != "native":
         native = ["the search"] * (model.choice is not None and options.method == "search") + [
             "the choice of smoothing"
@@ -169,7 +178,9 @@ def _terms_section(
         table[""] = np.where(margins["weak"].eq(True), "weak", "")
         lines.append(_selection_line(selection, model.options.solver))
         lines.append(
-            f"Margins are in deviance / dispersion; below {WEAK_MARGIN:g} is weak. Discovered shapes have no p-values, because the search has used the evidence; see bootstrap()."
+            f"Margins are in deviance / dispersion; below {WEAK_MARGIN:g} is weak. "
+            "Discovered shapes have no p-values, because the search "
+            "has used the evidence; see bootstrap()."
         )
     absent = table["shape"] == "zero"
     if absent.sum() > 12:
@@ -224,7 +235,8 @@ def _parametric_section(model: Model, posterior: Posterior | None) -> Section:
         )
     elif model.choice is not None:
         lines.append(
-            "Errors and tests come from the model with every discovered term left free, so they allow for the search."
+            "Errors and tests come from the model with every discovered term "
+            "left free, so they allow for the search."
         )
     if model.options.cov_type:
         lines.append(f"Standard errors are robust ({model.options.cov_type}).")
@@ -251,7 +263,10 @@ def fit_summary(
         1 - model.deviance / statistics.null_deviance if statistics.null_deviance > 0 else 0.0
     )
     scale = f"   Dispersion: {statistics.dispersion:.4g}" * model.family.has_dispersion
-    footer = f"Deviance explained: {explained:.1%}   Deviance: {model.deviance:.6g}   edf: {statistics.total_edf:.1f}   AIC: {aic:.1f}{scale}"
+    footer = (
+        f"Deviance explained: {explained:.1%}   Deviance: {model.deviance:.6g}   edf: "
+        f"{statistics.total_edf:.1f}   AIC: {aic:.1f}{scale}"
+    )
     sections.append(Section(lines=(footer,)))
     if model.notes:
         sections.append(Section("Notes", lines=tuple(f"- {note}" for note in model.notes[:20])))

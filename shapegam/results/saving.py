@@ -136,7 +136,8 @@ def _encode_expression(expression: Expression) -> dict[str, Any]:
     if expression.outside:
         example = ", ".join(f"{name!r}: {name}" for name in expression.outside)
         warn(
-            f"{expression.label} needs your own code, which is not saved. Open the model with load(file, functions={{{example}}}).",
+            f"{expression.label} needs your own code, which is not saved. Open the "
+            f"model with load(file, functions={{{example}}}).",
             ShapeGAMWarning,
         )
     return {
@@ -192,7 +193,8 @@ def _decode_expression(
     absent = [name for name in needs if name not in functions]
     if absent:
         raise InputError(
-            f"{fields['label']} needs your own {listing(absent)}. Use load(file, functions={{{absent[0]!r}: ...}})."
+            f"{fields['label']} needs your own {listing(absent)}. Use load(file, "
+            f"functions={{{absent[0]!r}: ...}})."
         )
     transforms = [restored(_TRANSFORMS[name], state) for name, state in learnt]
     expression = Expression(

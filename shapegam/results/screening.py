@@ -35,7 +35,7 @@ class Screening(Summarised):
 
     @property
     def table(self) -> pd.DataFrame:
-        """For each variable: its curve's sup `norm`, and the `stage` that selected it ("AC", "DC" or "")."""
+        """For each variable: its sup `norm`, and the `stage` that kept it ("AC", "DC" or "")."""
         names = pd.Index([term.label for term in self._frame.spec.terms], name="variable")
         return pd.DataFrame({"norm": self._screened.norms, "stage": self._screened.stages}, names)
 
@@ -76,7 +76,10 @@ class Screening(Summarised):
             lines=(*lines, f"Penalty: sup norm at alpha {self.alpha:.4g}; {self._solver} solver")
         )
         kept = table[table["stage"] != ""].sort_values("norm", ascending=False)
-        caution = "No variable is missed only if the truth is convex; other interactions can hide from an additive fit."
+        caution = (
+            "No variable is missed only if the truth is convex; "
+            "other interactions can hide from an additive fit."
+        )
         chosen = Section(
             f"Selected {len(kept)} of {len(table)}", kept if len(kept) else None, (caution,)
         )

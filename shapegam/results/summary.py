@@ -83,10 +83,9 @@ class Summary:
                     f"<p style='margin:0.8em 0 0.2em'><b>{html.escape(section.heading)}</b></p>"
                 )
             if rows:
-                body = [_html_row(row, numeric, "td") for row in rows[1:]]
-                parts.append(
-                    f"<table style='margin:0'><thead>{_html_row(rows[0], numeric, 'th')}</thead><tbody>{''.join(body)}</tbody></table>"
-                )
+                head = f"<thead>{_html_row(rows[0], numeric, 'th')}</thead>"
+                body = "".join(_html_row(row, numeric, "td") for row in rows[1:])
+                parts.append(f"<table style='margin:0'>{head}<tbody>{body}</tbody></table>")
             if lines:
                 parts.append(
                     f"<p style='margin:0.5em 0'>{'<br>'.join(map(html.escape, lines))}</p>"
@@ -97,7 +96,7 @@ class Summary:
 
 def _html_row(row: list[str], numeric: list[bool], tag: str) -> str:
     cells = (
-        f"<{tag} style='{_STYLE}{'right' if right else 'left'}'>{html.escape(cell).replace('$', '<span>$</span>')}</{tag}>"
+        f"<{tag} style='{_STYLE}{'right' if right else 'left'}'>{html.escape(cell)}</{tag}>"
         for cell, right in zip(row, numeric, strict=True)
     )
     return f"<tr>{''.join(cells)}</tr>"

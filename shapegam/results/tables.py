@@ -40,7 +40,7 @@ def _knot_names(model: Model, term: ShapeTerm, label: str, knots: Array) -> list
 def coefficient_array(
     model: Model, fits: Sequence[tuple[Array, Sequence[Curve | Planes]]]
 ) -> tuple[list[str], Array]:
-    """Names, and values (fits, K, names): parametric ones, then curves at the knots that any uses."""
+    """Names and values (fits, K, names): parametric, then curves at every knot in use."""
     names, values, outputs = (
         list(model.spec.names),
         [np.array([beta for beta, _ in fits])],

@@ -28,7 +28,7 @@ class Proof:
 
 
 def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) -> Proof:
-    """Depth first from a good incumbent, until proven or until `time.monotonic()` passes the deadline."""
+    """Depth first from a good incumbent, until proven or past the monotonic deadline."""
     fitter, costs = criterion.fitter, criterion.costs
     best, scans = criterion.total(incumbent), fitter.scan(incumbent)
     # Deciding the variables that matter most first raises the bound soonest.

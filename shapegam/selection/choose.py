@@ -76,7 +76,7 @@ class _Chooser:
         return copies
 
     def _pilot(self, menus: tuple[tuple[str, ...], ...]) -> tuple[Pattern | None, float]:
-        """The dispersion from free splines if the rows can carry them all, else from lenient searches."""
+        """The dispersion: from free splines if the rows can carry them, else from searches."""
         coarse, problem = self.coarse, self.coarse.problem
         if sum(map(len, coarse.knots)) < min(problem.n / 2, 600):
             return None, coarse.dispersion(
@@ -131,7 +131,7 @@ class _Chooser:
         return j is not None
 
     def margins(self, pattern: Pattern) -> dict[int, Margin]:
-        """Refitted where that is cheap or the call is close; else with the other curves held still."""
+        """Refitted where that is cheap or already done; else with the other curves held still."""
         criterion, problem = self.criterion, self.fitter.problem
         whole = Criterion(
             self.fitter,

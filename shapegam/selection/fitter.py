@@ -112,8 +112,9 @@ class Fitter:
             keys = [key for key in enumerate(pattern) if key[1] != "zero"]
             program = Program(self.problem, tuple(self.component(*key) for key in keys))
             solver = Solver(program, [self._generators.get(key) for key in keys])
-            fresh = self._latest is None or self.problem.family.quadratic
-            working = self.null if fresh else Working.at(self.problem, self._latest.eta)  # type: ignore[union-attr]
+            working = self.null
+            if self._latest is not None and not self.problem.family.quadratic:
+                working = Working.at(self.problem, self._latest.eta)
             self._latest = solution = solver.iterate(working)
             self._generators.update(zip(keys, solution.generators, strict=True))
             self.values.setdefault(pattern, solution.objective)
@@ -174,4 +175,6 @@ class Fitter:
         problem, solution = self.problem, self.solution(pattern)
         tables = (table for table in solution.generators if table is not None)
         used = solution.beta.size + sum(np.count_nonzero(table[:, COEF]) for table in tables)
-        return max(problem.dispersion(solution.eta, used), 1e-9 * problem.null_deviance / problem.n)
+        return max(
+            problem.dispersion(solution.eta, float(used)), 1e-9 * problem.null_deviance / problem.n
+        )

@@ -27,7 +27,7 @@ def norm_bound(criterion: Criterion, pattern: Pattern) -> float:
 def state(
     criterion: Criterion, bound: float, fixed: Pattern | None = None
 ) -> tuple[conic.Statement, list[dict]]:
-    """The program of a criterion. With one alpha, a cone inside another on the menu adds nothing."""
+    """The program of a criterion. With one alpha, a cone inside another adds nothing."""
     fitter = criterion.fitter
 
     def needed(j: int, label: str) -> bool:

@@ -34,7 +34,7 @@ def _products(mass: Array, values: Array, stepped: bool) -> Array:
 def best_curve(
     pull: Array, share: Array, values: Array, left: bool, right: bool, stepped: bool
 ) -> tuple[float, Array]:
-    """The largest product, and the mixture: a row (weight, level, left knot, right knot) for each part.
+    """The largest product, and the mixture: rows of (weight, level, left knot, right knot).
 
     `share` is each value's part of the weight, or zeros for an uncentred curve. A step rises
     just after its knot.

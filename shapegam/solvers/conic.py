@@ -30,8 +30,10 @@ def check_solver(solver: str, problem: Problem, integers: bool = False) -> None:
         raise SolverError(f"solver={solver!r} is not installed. Run `{install}`, {way_out}")
     if not family.canonical:
         raise SolverError(
-            f"solver={solver!r} takes the gaussian, binomial, poisson and multinomial families with "
-            f"their usual links, not {family.name} with the {family.link_name} link. Use solver='native'."
+            f"solver={solver!r} takes the gaussian, binomial, "
+            "poisson and multinomial families with "
+            f"their usual links, not {family.name} with the {family.link_name} link. "
+            "Use solver='native'."
         )
     if solver == "scip" and not family.quadratic:
         raise SolverError(
@@ -41,7 +43,8 @@ def check_solver(solver: str, problem: Problem, integers: bool = False) -> None:
     if solver == "clarabel" and integers:
         other = "'scip' or 'mosek'" if family.quadratic else "'mosek'"
         raise SolverError(
-            f"solver='clarabel' has no integer variables, which method='misocp' needs. Use solver={other}, {way_out}"
+            "solver='clarabel' has no integer variables, which method='misocp' needs. "
+            f"Use solver={other}, {way_out}"
         )
 
 
@@ -136,8 +139,10 @@ class Statement:
 
         def read() -> Curve:
             if len(knots) == 1:
-                return Curve(knots, values.value * self.unit)
-            curve = _tidy(component, knots, slopes.value, gaps, float(values.value[0]))
+                return Curve(knots, np.asarray(values.value) * self.unit)
+            curve = _tidy(
+                component, knots, np.asarray(slopes.value), gaps, float(np.asarray(values.value)[0])
+            )
             mass = axis.times(self.problem.weights, 2)
             level = mass @ curve(x) / mass.sum() if axis.centred else 0.0
             return Curve(curve.knots, (curve.values - level) * self.unit, curve.stepped)
@@ -161,7 +166,8 @@ class Statement:
         points, place, spread = axis.points
         if len(points) > MAX_JOINT_POINTS:
             raise SolverError(
-                f"{component.variable.name} has {len(points):,} points; the all-pairs program takes "
+                f"{component.variable.name} has {len(points):,} points; "
+                "the all-pairs program takes "
                 f"{MAX_JOINT_POINTS:,} at most. Use solver='native'."
             )
         values, gradients = cp.Variable(len(points)), cp.Variable(points.shape)
@@ -175,7 +181,10 @@ class Statement:
 
         def read() -> Planes:
             return Planes(
-                points, values.value * self.unit, gradients.value * self.unit / spread, sign
+                points,
+                np.asarray(values.value) * self.unit,
+                np.asarray(gradients.value) * self.unit / spread,
+                sign,
             )
 
         return _Stated(rows, self._centre(component, rows), read)
@@ -195,7 +204,7 @@ class Statement:
             )
         else:
             if problem.family.name == "poisson":
-                cumulant = cp.exp(etas[0])
+                cumulant: Any = cp.exp(etas[0])
             else:
                 cumulant = cp.log_sum_exp(cp.vstack([*etas, np.zeros(problem.n)]), axis=0)
             loss = weights @ cumulant - sum(
@@ -212,7 +221,9 @@ class Statement:
         """Read the solved variables."""
         problem = self.problem
         beta = (
-            self.unit * self.beta.value if len(problem.columns) else np.zeros((problem.outputs, 0))
+            self.unit * np.asarray(self.beta.value)
+            if len(problem.columns)
+            else np.zeros((problem.outputs, 0))
         )
         curves, eta = tuple(function.read() for function in self.functions), beta @ problem.columns
         for component, curve in zip(program.components, curves, strict=True):
@@ -266,7 +277,8 @@ def run(problem: Any, solver: str, seconds: float | None = None, tight: bool = T
     except Exception as error:
         if "license" in str(error).lower():
             raise SolverError(
-                f"solver='mosek' found no valid licence ({error}). Put mosek.lic in the folder mosek of "
+                f"solver='mosek' found no valid licence ({error}). "
+                "Put mosek.lic in the folder mosek of "
                 "your home folder, or use solver='native', which needs none."
             ) from error
         if not isinstance(error, cp.SolverError):

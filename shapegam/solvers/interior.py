@@ -23,7 +23,7 @@ _FEASIBLE = 1e-8
 
 @kernel
 def _highest(points: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
-    """For each point: whose plane overshoots it most (row 0), and which point its own plane does (row 1)."""
+    """Each point's worst overshoot and its partner: by a plane (row 0), of its own (row 1)."""
     count = len(values)
     over, partner, rise = np.zeros((2, count)), np.zeros((2, count), np.int64), np.empty(count)
     for i in range(count):
@@ -127,7 +127,10 @@ def _longest(values: Array, change: Array) -> float:
 class _Newton:
     """One factorised Newton system."""
 
-    def __init__(self, gram: Array, bounds: Any, surfaces: list[Surface], stiffness: Array) -> None:
+    def __init__(
+        self, gram: Array, bounds: Any, surfaces: list[Surface], slack: Array, dual: Array
+    ) -> None:
+        self.slack, self.dual, stiffness = slack, dual, dual / slack
         parts = [surface.constraints(len(gram)) for surface in surfaces]
         self.over_values = sparse.vstack([bounds, *(part[0] for part in parts)], format="csr")
         self.over_gradients = sparse.block_diag(
@@ -152,10 +155,19 @@ class _Newton:
             if not failed:
                 break
 
-    def solve(self, for_values: Array, for_gradients: Array) -> tuple[Array, Array]:
-        right = for_values - self.coupling @ (self.inverse @ for_gradients)
+    def direction(
+        self, pulls: tuple[Array, Array], short: Array, aim: Array | float
+    ) -> tuple[Array, Array, Array, Array]:
+        """Changes of values, gradients, slacks and duals that bring slack x dual to `aim`."""
+        force = (aim - self.dual * short) / self.slack
+        for_gradients = pulls[1] + self.over_gradients.T @ force
+        right = (
+            pulls[0] + self.over_values.T @ force - self.coupling @ (self.inverse @ for_gradients)
+        )
         values = lapack.dpotrs(self.factor, right, lower=True)[0]
-        return values, self.inverse @ (for_gradients - self.coupling.T @ values)
+        gradients = self.inverse @ (for_gradients - self.coupling.T @ values)
+        slack = self.over_values @ values + self.over_gradients @ gradients + short
+        return values, gradients, slack, (aim - self.dual * slack) / self.slack - self.dual
 
 
 def minimise_joint(
@@ -175,7 +187,7 @@ def minimise_joint(
     dual, converged, entered = slack.copy(), False, 0
     for _ in range(_MAX_STEPS):
         newton, mu = (
-            _Newton(gram, bounds, surfaces, dual / slack),
+            _Newton(gram, bounds, surfaces, slack, dual),
             float(slack @ dual) / max(len(slack), 1),
         )
         gradients = np.concatenate([s.gradients.ravel() for s in surfaces])
@@ -185,20 +197,12 @@ def minimise_joint(
             converged = True
             break
 
-        def direction(aim: Array | float) -> tuple[Array, Array, Array, Array]:
-            force = (aim - dual * short) / slack  # noqa: B023
-            d_coef, d_gradients = newton.solve(
-                pulls[0] + newton.over_values.T @ force, pulls[1] + newton.over_gradients.T @ force
-            )
-            d_slack = newton.over_values @ d_coef + newton.over_gradients @ d_gradients + short  # noqa: B023
-            return d_coef, d_gradients, d_slack, (aim - dual * d_slack) / slack - dual  # noqa: B023
-
         # Mehrotra's predictor and corrector, held back while pairs are still entering.
-        _, _, d_slack, d_dual = direction(0.0)
+        _, _, d_slack, d_dual = newton.direction(pulls, short, 0.0)
         length = min(_longest(slack, d_slack), _longest(dual, d_dual))
         centring = max((1 - length) ** 2, min(0.9, 3 * entered / len(coef)), 0.02)
-        d_coef, d_gradients, d_slack, d_dual = direction(
-            max(centring * mu, 3e-12) - length * d_slack * d_dual
+        d_coef, d_gradients, d_slack, d_dual = newton.direction(
+            pulls, short, max(centring * mu, 3e-12) - length * d_slack * d_dual
         )
         length = 0.99 * min(_longest(slack, d_slack), _longest(dual, d_dual))
         coef, slack, dual = coef + length * d_coef, slack + length * d_slack, dual + length * d_dual
