@@ -115,7 +115,7 @@ def compare(rows, case, ours, peer, theirs):
 
 def exact():
     rows = []
-    for n in (1_000, 4_000):
+    for n in (1_000, 2_000):
         task = job(n, 4)
         compare(
             rows,
@@ -133,11 +133,11 @@ def exact():
         "20 argsort passes",
         lambda: [np.argsort(x) for x in columns * 20],
     )
-    data = sg.simulate.standard_problem(60, 6, 3, seed=1).data
+    data = sg.simulate.standard_problem(80, 6, 3, seed=1).data
     misocp = partial(
-        sg.fit, "y ~ auto(.)", data, method="misocp", smooth=False, alpha=0.02, time_limit=100
+        sg.fit, "y ~ auto(.)", data, method="misocp", smooth=False, alpha=0.02, time_limit=600
     )
-    compare(rows, "misocp, exact, n=60, p=6", misocp, "SCIP", partial(misocp, solver="scip"))
+    compare(rows, "misocp, exact, n=80, p=6", misocp, "SCIP", partial(misocp, solver="scip"))
     data = sg.simulate.quadratic_problem(500, 32, seed=1).data
     screen = partial(sg.acdc, "y ~ .", data, alpha=0.22)
     compare(rows, "AC/DC, n=500, p=32", screen, "Clarabel", partial(screen, solver="clarabel"))

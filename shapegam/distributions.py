@@ -91,7 +91,7 @@ def quantile_residuals(
     low = np.where(y == 0, 0.0, high) if family.name == "tweedie" else high
     if family.name in DISCRETE:
         low = cdf(family, y - 1 / weights, mean, weights, dispersion)
-    return special.ndtri(np.clip(rng.uniform(np.minimum(low, high), high), 1e-12, 1 - 1e-12))
+    return special.ndtri(np.clip(low + (high - low) * rng.random(len(y)), 1e-12, 1 - 1e-12))
 
 
 def predictive_quantile(

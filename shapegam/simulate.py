@@ -164,7 +164,12 @@ def plot_recovery(table: pd.DataFrame) -> Figure:
             "ls": ("-", "--", ":", "-.")[sizes.index(p) % 4],
         }
         axes.plot(
-            rows["n"], rows["success"], marker="o", ms=3.5, label=f"{method}, p = {p}", **style
+            rows["n"],
+            rows["success"],
+            marker="o+xs"[methods.index(method) % 4],
+            mfc="none",
+            label=f"{method}, p = {p}",
+            **style,
         )
     axes.set(xlabel="n", ylabel="share of runs with the whole pattern right", ylim=(-0.03, 1.03))
     axes.legend(frameon=False, fontsize=8.5)

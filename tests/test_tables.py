@@ -27,6 +27,7 @@ VARIANTS = {
     "duplicate index": lambda d: d.set_axis(["x"] * len(d)),
     "multi-index": lambda d: d.set_index([d["g"].rename("i"), d["k"].rename("j")]),
     "junk": lambda d: d.assign(u=[[1]] * len(d), v=np.inf, w=None),
+    "padded names": lambda d: d.add_prefix(" "),
     "padded text": lambda d: d.assign(g=d["g"].where(d.index % 2 == 0, d["g"] + " ")),
 }
 
@@ -150,6 +151,8 @@ def test_a_row_never_depends_on_its_batch(table):
         (lambda d: d.assign(row_id=d.index), "'row_id'.*like an ID"),
         (lambda d: pd.read_csv(io.StringIO(d.to_csv(sep=";", index=False))), "sep=';'"),
         (lambda d: pd.concat([d, d["a"]], axis=1), "two columns named 'a'"),
+        (lambda d: d.assign(g=(d["g"] * 3).mask(d.index == 1, "PPP.")), "look like one label"),
+        (lambda d: d.assign(y=np.append(d["y"][:-1], d["y"][:-1].sum())), "row of totals"),
         (lambda d: d.assign(a=np.nan), "No rows are left.*a is missing in 300"),
         (lambda d: d.assign(a=d["a"].mask(d.index == 9, np.inf)), "a is infinite in row 9"),
     ],

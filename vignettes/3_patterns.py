@@ -43,7 +43,8 @@ figure = sg.fit("y ~ mono(.)", steps, method="misocp", smooth=False).plot()
 # %% [markdown]
 # ## How many rows does it take?
 #
-# A run counts only if every label is right. Quadrupling p costs few extra rows.
+# A run counts only if every label is right. Quadrupling p costs few extra rows, and
+# the two methods nearly always agree.
 
 # %%
 curves = sg.simulate.recovery([50, 100, 150, 200, 300], [8, 32], ["search", "lasso"], runs=20)

@@ -41,14 +41,14 @@ figure = heart.plot()
 # %% [markdown]
 # ## Poisson, with shapes
 #
-# Lines that run together are SLOPE's clusters: correlated measurements share one coefficient.
+# At large alphas the correlated measurements enter together, as one of SLOPE's clusters.
 
 # %%
 abalone = sg.datasets.load("abalone")
 figure = sg.path("rings ~ .", abalone, family="poisson").plot()
 
 # %% [markdown]
-# Shape terms are penalised alongside plain columns. Concave growth fits the held-out rows better.
+# Shape terms are penalised alongside plain columns. Would concave growth predict better?
 
 # %%
 formulas = ["rings ~ .", "rings ~ ccv(weight_shell) + ccv(diameter) + ."]
@@ -56,6 +56,8 @@ results = {f: sg.cross_validate(f, abalone, family="poisson", penalty="lasso") f
 pd.Series({f: result.scores["deviance"].min() for f, result in results.items()}).round(3)
 
 # %% [markdown]
+# No: with 211 animals and these columns, straight lines do as well.
+#
 # ## Multinomial
 #
 # The last class is the baseline, and each other class has a panel.

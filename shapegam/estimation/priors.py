@@ -17,7 +17,9 @@ from shapegam.solvers.averaging import explore
 # Prior variances, as multiples of the curve's own signal.
 _TREND, _FEATURE, _ROUGHEST, _SMOOTHEST = 2.0, 4.0, 3.0, 1e-3
 _FEATURE_ODDS = 0.5  # of one more kink or step
-_SOFT_FEATURES = 12
+_EXPONENTIAL_ODDS = 0.1
+_RATES = np.array([-8, -5, -3, -1.5, 1.5, 3, 5, 8])  # over the range of x
+_SOFT_FEATURES = 24
 _CLEAREST = 1e6
 
 
@@ -68,7 +70,7 @@ def _log_scale(scale: Array) -> Array | None:
 
 
 def _dictionary(scale: Array, shape: Shape) -> tuple[Array, Array, Array]:
-    """Sharp and soft kinks and steps as rows of increments, their signs and log prior odds."""
+    """Kinks, steps and exponentials as rows of increments, their signs and log prior odds."""
     gaps, cells = np.diff(scale), np.arange(len(scale) - 1)
     centres = np.linspace(0, len(gaps), _SOFT_FEATURES)
     ends = np.clip(centres + np.array([[-0.1], [0.0], [0.1]]) * len(gaps), 0, len(gaps))
@@ -80,9 +82,11 @@ def _dictionary(scale: Array, shape: Shape) -> tuple[Array, Array, Array]:
     if shape.bend == EITHER:
         groups += [np.eye(len(gaps)), np.diff(rises, axis=1)]
         signs += [shape.slope, shape.slope]
+    odds = np.append(np.full(len(groups), _FEATURE_ODDS / len(groups)), _EXPONENTIAL_ODDS)
+    groups.append(np.diff(np.exp(_RATES[:, None] * scale), axis=1))
+    signs.append(shape.bend)
     sizes = np.array([len(group) for group in groups])
-    odds = np.log(_FEATURE_ODDS / len(groups) / sizes)
-    return np.concatenate(groups), np.repeat(signs, sizes), np.repeat(odds, sizes)
+    return np.concatenate(groups), np.repeat(signs, sizes), np.repeat(np.log(odds / sizes), sizes)
 
 
 def _beyond_trend(kind: _Kind, precision: Array) -> Array:

@@ -1,6 +1,7 @@
 """A feature is an expression with its type and levels, which turns any table into numbers."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -131,6 +132,22 @@ def check_factor(label: str, column: Column, by_dot: bool) -> None:
             f"like a name or an ID. Leave it out{' with `- name`' if by_dot else ''}, "
             f"or ask for the factor with C({label})."
         )
+
+
+def check_spelling(label: str, column: Column) -> None:
+    """Refuse a rare text label that is a common one but for case, punctuation or markup."""
+    counts = np.bincount(column.codes() + 1, minlength=len(column.levels) + 1)[1:]
+    commonest: dict[str, int] = {}
+    for k in np.argsort(-counts).tolist():
+        plain_text = unicodedata.normalize("NFKC", str(column.levels[k])).casefold()
+        key = re.sub(r"</?[a-z]+>|[\s.,;*_]", "", plain_text)
+        usual = commonest.setdefault(key, k)
+        if len(key) > 2 and not re.search(r"\d", key) and counts[k] <= counts[usual] / 10:
+            raise InputError(
+                f"{label} has {column.levels[k]!r} in {counts[k]} rows and "
+                f"{column.levels[usual]!r} in {counts[usual]}, which look like one label. "
+                f"Recode them, or keep them apart with C({label})."
+            )
 
 
 def check_not_row_number(name: str, column: Column) -> None:

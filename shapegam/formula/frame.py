@@ -201,6 +201,8 @@ class _Builder:
         elif column.labelled:
             column = column if column.kind == "boolean" else column.as_labels()
             features.check_factor(expression.label, column, atom in self.parsed.dotted)
+            if column.kind == "text":
+                features.check_spelling(expression.label, column)
             feature = features.factor(expression, column, column.levels)
         else:
             feature = Feature(expression, column.kind)

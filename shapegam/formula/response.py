@@ -46,6 +46,7 @@ def read_response(
         )
     feature = Feature(expression, "number" if column.labelled else column.kind)
     values = feature.numbers(column, table)
+    _refuse_a_total(label, values, table)
     outside, needs = family.outside(values)
     if family.name == "binomial" and not weighted:
         outside = outside | (values % 1 != 0)
@@ -57,6 +58,19 @@ def read_response(
             f"family={family.name!r} needs {needs}.{hint}"
         )
     return feature, values, (0, 1) if family.name == "binomial" else ()
+
+
+def _refuse_a_total(label: str, values: Array, table: Table) -> None:
+    """A spreadsheet's last row often sums the others."""
+    rest = values[:-1]
+    if (
+        np.isclose(values[-1], rest.sum(), rtol=1e-9, atol=0)
+        and abs(values[-1]) > 4 * np.abs(rest).max(initial=0) > 0
+    ):
+        raise InputError(
+            f"{label} is {values[-1]:g} in the last row, {table.index[-1:].tolist()[0]!r}, which is "
+            "the sum of all the others. If that is a row of totals, drop it with data[:-1]."
+        )
 
 
 def _classes(label: str, levels: tuple[Any, ...], family: Family, event: Any) -> tuple[Any, ...]:

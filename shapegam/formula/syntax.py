@@ -128,7 +128,12 @@ def tokenise(formula: str, table: Table) -> tuple[Token, ...]:
 
 def _spelling(name: str, table: Table) -> str:
     """The column of this name, however its accents are composed; or nothing."""
-    forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    forms = (
+        name,
+        name.strip(),
+        unicodedata.normalize("NFC", name),
+        unicodedata.normalize("NFD", name),
+    )
     return next((form for form in forms if form in table.names), "")
 
 

@@ -1,6 +1,7 @@
 """Users' tables, read column by column into floats. Nothing here modifies the user's data."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError, listing, suggestion
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 _DAY = np.timedelta64(1, "D")
 EPOCH = np.datetime64("1970-01-01", "us")
 
@@ -73,7 +75,11 @@ def plain(level: Any) -> Any:
     level = level.item() if isinstance(level, np.number | np.bool_) else level
     if isinstance(level, float) and level.is_integer():
         return int(level)
-    return level if isinstance(level, int | float) else str(level).strip()
+    return (
+        level
+        if isinstance(level, int | float)
+        else unicodedata.normalize("NFC", _INVISIBLE.sub("", str(level))).strip()
+    )
 
 
 def _coded(codes: Array, levels: Any, kind: str) -> Column:
@@ -146,7 +152,10 @@ class Table:
             )
         self._data = data
         self._rows: Array | None = None
-        self._keys = {str(key): key for key in list(data.columns)}
+        keys = list(data.columns)
+        self._keys = {str(key).strip(): key for key in keys}
+        if len(self._keys) < len(keys):  # the blanks may be all that tells two names apart
+            self._keys = {str(key): key for key in keys}
         self._read: dict[str, Column] = {}
         self._parent: Table | None = None
         self.names = self._keys.keys()
@@ -194,7 +203,7 @@ class Table:
             elif name in self._repeated:
                 raise InputError(f"The table has two columns named {name!r}; rename one of them.")
             else:
-                raw = self._wide_floats.get(name)
+                raw = self._wide_floats.get(str(self._keys[name]))
                 self._read[name] = read_column(
                     self._data[self._keys[name]] if raw is None else raw, name
                 )

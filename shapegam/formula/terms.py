@@ -108,6 +108,10 @@ def _dot_columns(formula: str, table: Table, reserved: set[str]) -> list[str]:
             and f"{token.text}(" not in formula
         ):
             raise table.unknown(token.text)
+    # A separator at the end of each line leaves an empty column with no name.
+    used |= {
+        n for n in table.names if n.startswith("Unnamed: ") and np.isnan(table[n].values).all()
+    }
     return [name for name in table.names if name not in used]
 
 

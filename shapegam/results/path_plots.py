@@ -46,7 +46,11 @@ def plot_path(alphas: Array, by_panel: Mapping[str, Mapping[str, Array]], quanti
         # Labels keep their order, and move apart only as far as they must.
         spacing = 0.045 * np.arange(len(ordered))
         wanted = np.array([(lines[name][last] - low) / (high - low) for name in ordered]) - spacing
-        heights = isotonic_regression(wanted).x + spacing if ordered else []
+        heights = (
+            np.clip(isotonic_regression(wanted).x, 0.04, 1 - spacing[-1]) + spacing
+            if ordered
+            else []
+        )
         for name, height in zip(ordered, heights, strict=True):
             axes.text(
                 1.0,

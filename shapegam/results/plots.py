@@ -187,6 +187,8 @@ class _Painter:
         axes.plot(
             grid, self._scaled(fit, term.output), color=INK, lw=1.8, drawstyle=steps, zorder=3
         )
+        if label == "zero" and self.style.scale == "link" and self.residuals is None:
+            axes.set_ylim(-1, 1)
         x: Array | None = None
         keep: Any = slice(None)
         if self.frame is not None:
