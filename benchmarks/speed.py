@@ -276,6 +276,16 @@ def growth():
     )
 
 
+def cores():
+    code = "import speed; print(speed.seconds(speed.fitting(speed.job(2_000_000, 8)), 5))"
+    row = {}
+    for threads in ("1", "2"):
+        environment = os.environ | {"NUMBA_NUM_THREADS": threads}
+        output = subprocess.check_output([sys.executable, "-c", code], cwd=HERE, env=environment)
+        row[f"n=2,000,000, p=8, {threads} threads"] = float(output)
+    print_table([row], 2)
+
+
 def startup():
     def run(code, **environment):
         subprocess.run(
@@ -305,5 +315,13 @@ def startup():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["default", "exact", "slope", "alone", "growth", "startup"]:
+    for part in sys.argv[1:] or [
+        "default",
+        "exact",
+        "slope",
+        "alone",
+        "growth",
+        "cores",
+        "startup",
+    ]:
         globals()[part]()

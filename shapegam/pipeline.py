@@ -22,7 +22,7 @@ from shapegam.problem import Problem, Variable
 from shapegam.program import Backend, Component, Program, Solution, flat_curve
 from shapegam.selection.choose import Choice, choose
 from shapegam.shapes import SHAPES
-from shapegam.solvers.runtime import one_blas_thread
+from shapegam.solvers.runtime import across_cores, one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,10 @@ def with_labels(problem: Problem, labels: Sequence[str]) -> tuple[Problem, list[
 def fit_problem(problem: Problem, options: Options) -> Outcome:
     """Choose a label for each open variable, and fit."""
     check_slots(problem.outputs * len(problem.columns))
-    constant = tuple(j for j, variable in enumerate(problem.variables) if is_constant(variable))
+    # This sorts each column, once and for all.
+    constant = tuple(
+        np.flatnonzero(across_cores(is_constant, problem.variables, problem.n)).tolist()
+    )
     variables = tuple(
         replace(v, menu=("zero",)) if j in constant else v for j, v in enumerate(problem.variables)
     )

@@ -99,11 +99,11 @@ def logistic_case():
 
 def test_logistic_misocp_by_fixing_its_binaries():
     model, criterion = logistic_case()
-    patterns = itertools.product(*criterion.menus)
-    values = {
-        p: mixed_integer.state(criterion, 1e3, p)[0].cvxpy_problem().solve(solver="CLARABEL")
-        for p in patterns
-    }
+    values = {}
+    for pattern in itertools.product(*criterion.menus):
+        program = mixed_integer.state(criterion, 1e3, pattern)[0].cvxpy_problem()
+        assert conic.run(program, "clarabel")
+        values[pattern] = program.value
     assert min(values, key=values.get) == tuple(model.pattern)
     assert min(values.values()) / 120 == pytest.approx(model.selection.objective, rel=1e-6)
 

@@ -17,7 +17,7 @@ from shapegam.program import Program, Solution
 from shapegam.shapes import EITHER, OFF
 from shapegam.solvers import generators as gen
 
-_FACE_SHARE = 0.85  # set by benchmarks/calibration.py
+_FACE_SHARE = 0.95  # set by benchmarks/calibration.py
 
 
 def sparse_design(

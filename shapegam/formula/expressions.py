@@ -289,6 +289,9 @@ class _Freezer(ast.NodeTransformer):
         def learn(*arguments: Any, **options: Any) -> None:
             transform.memorize_chunk(*arguments, **options)
             transform.memorize_finish()
+            for key, state in vars(transform).items():  # long doubles would not survive saving
+                if getattr(state, "dtype", None) == np.longdouble:
+                    setattr(transform, key, state.astype(float))
 
         self.value(ast.Call(ast.Name("_learn"), node.args, node.keywords), _learn=learn)
         self.learnt.append(transform)

@@ -68,8 +68,8 @@ def _refuse_a_total(label: str, values: Array, table: Table) -> None:
         and abs(values[-1]) > 4 * np.abs(rest).max(initial=0) > 0
     ):
         raise InputError(
-            f"{label} is {values[-1]:g} in the last row, {table.index[-1:].tolist()[0]!r}, which is "
-            "the sum of all the others. If that is a row of totals, drop it with data[:-1]."
+            f"{label} is {values[-1]:g} in the last row, {table.index[-1:].tolist()[0]!r}: the "
+            "sum of all the others. If that is a row of totals, drop it with data[:-1]."
         )
 
 

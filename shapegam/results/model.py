@@ -51,7 +51,7 @@ class Model:
     @cached_property
     def live_blocks(self) -> list[tuple[Block, slice]]:
         """The parametric blocks with a coefficient; the columns of the others need not exist."""
-        used = self.beta.any(axis=0)
+        used = np.count_nonzero(self.beta, axis=0)
         return [
             (b, span)
             for b, span in zip(self.spec.blocks, self.spec.spans, strict=True)

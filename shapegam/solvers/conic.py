@@ -247,33 +247,28 @@ def _tidy(component: Component, knots: Array, slopes: Array, gaps: Array, first:
     return Curve(knots[keep], values[keep], component.stepped)
 
 
+def _settings(solver: str, seconds: float | None, tight: bool) -> dict[str, Any]:
+    if solver == "clarabel":
+        # The program is scaled already. Clarabel's own scaling makes it stop early on steep
+        # curves, and its default switch of strategy makes it fail on exponential cones.
+        settings = {"equilibrate_enable": not tight, "min_switch_step_length": 1e-3}
+        names = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
+        aims = dict.fromkeys(names, 1e-10 if tight else 1e-8)
+        return settings | aims | {f"reduced_{name}": 1e-6 for name in names}
+    if seconds is None:
+        return {}
+    if solver == "scip":
+        return {"scip_params": {"limits/time": seconds}}
+    limits = {"MSK_DPAR_OPTIMIZER_MAX_TIME": seconds, "MSK_DPAR_MIO_TOL_REL_GAP": 1e-7}
+    return {"mosek_params": limits}
+
+
 def run(problem: Any, solver: str, seconds: float | None = None, tight: bool = True) -> bool:
     """Solve a cvxpy problem with the named solver. Returns whether it reached the optimum."""
-    options: dict[str, Any] = (
-        dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-10 if tight else 1e-8)
-        | {"max_step_fraction": 0.99 if tight else 0.8}
-        if solver == "clarabel"
-        else {}
-    )
-    if seconds is not None and solver == "scip":
-        options = {"scip_params": {"limits/time": seconds}}
-    elif seconds is not None and solver == "mosek":
-        options = {
-            "mosek_params": {
-                "MSK_DPAR_OPTIMIZER_MAX_TIME": seconds,
-                "MSK_DPAR_MIO_TOL_REL_GAP": 1e-7,
-            }
-        }
-    if solver == "clarabel":  # accept the usual tolerances where the tight ones are out of reach
-        options |= {
-            "reduced_tol_gap_abs": 1e-6,
-            "reduced_tol_gap_rel": 1e-6,
-            "reduced_tol_feas": 1e-6,
-        }
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Solution may be inaccurate")  # the caller reports it
-            problem.solve(solver=solver.upper(), **options)
+            problem.solve(solver=solver.upper(), **_settings(solver, seconds, tight))
     except Exception as error:
         if "license" in str(error).lower():
             raise SolverError(
