@@ -17,6 +17,7 @@ lint: .venv/.dev
 
 vignettes: .venv/.dev
 	$(BIN)/python vignettes/render.py
+	$(BIN)/python vignettes/demo.py > /dev/null && cp demo.png docs/demo.png
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet

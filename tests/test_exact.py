@@ -43,8 +43,15 @@ def test_inc_is_isotonic_regression(n, noise):
     rng = np.random.default_rng(n)
     x, w = np.arange(n) / n, rng.uniform(0.5, 2, n)
     y = x**2 + noise * rng.normal(size=n)
-    model = sg.fit("y ~ inc(x)", {"x": x, "y": y}, weights=w, smooth=False)
-    np.testing.assert_allclose(model.fitted, isotonic_regression(y, weights=w).x, atol=1e-6)
+    # A lone inc() is handed to SciPy; the multiplier sends this one through the active set.
+    for formula in ("y ~ inc(x)", "y ~ inc(x, by=one) - 1"):
+        model = sg.fit(formula, {"x": x, "y": y, "one": np.ones(n)}, weights=w, smooth=False)
+        np.testing.assert_allclose(model.fitted, isotonic_regression(y, weights=w).x, atol=1e-6)
+
+
+def test_a_step_in_every_row():
+    x = np.arange(50_000.0)
+    assert sg.fit("y ~ dec(x)", {"x": x, "y": -x}, smooth=False).residuals.abs().max() < 1e-9
 
 
 @pytest.mark.parametrize("shape", ["inc", "cvx"])

@@ -191,3 +191,10 @@ def test_data_sets(name):
     assert raw.shape == shapes[name] and raw.notna().all().all()
     assert "Credit" in sg.datasets.describe(name)
     assert len(sg.datasets.load(name).dropna()) == (392 if name == "pima" else len(raw))
+
+
+def test_editing_the_table_later_does_not_change_the_fit(table):
+    model = sg.fit("y ~ cvx(a) + z", table)
+    before = model.fitted
+    table.loc[:, ["a", "z", "y"]] = 0.0
+    pd.testing.assert_series_equal(model.fitted, before)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from shapegam.estimation.isotonic import is_isotonic, solve_isotonic
 from shapegam.estimation.joint import JointSolver
 from shapegam.estimation.native import Solver
 from shapegam.problem import Problem
@@ -12,6 +13,8 @@ SOLVERS = ("native", "mosek", "clarabel", "scip")
 
 def solve_natively(program: Program, start: Solution | None = None) -> Solution:
     """The active-set solver; with an interior-point step for joint terms."""
+    if is_isotonic(program):
+        return solve_isotonic(program)
     kind = JointSolver if any(c.variable.joint for c in program.components) else Solver
     return kind(program, start.generators if start else ()).solve(start)
 

@@ -212,7 +212,7 @@ class _Builder:
             )
         if column.kind == "number" and atom in self.parsed.dotted:
             features.check_not_row_number(expression.label, column)
-        values = feature.numbers(column, self.table)
+        values = feature.numbers(column, self.table).copy()  # the user may edit the table later
         if self.rules[atom] == "level":
             feature = features.with_missing_level(
                 feature, values, feature.kind == "factor" and not numeric

@@ -186,6 +186,8 @@ class Rows:
                 if len(arguments) > 1
                 else np.ascontiguousarray(arguments[0]).view()
             )
-            x.flags.writeable = False  # guards the user's data, and needs one compiled kernel only
+            x.flags.writeable = (
+                False  # new rows come read-only, and one compiled kernel then serves
+            )
             self._axes[key] = Axis(x, by, term.centred)
         return self._axes[key]

@@ -88,7 +88,7 @@ class Summary:
                 parts.append(f"<table style='margin:0'>{head}<tbody>{body}</tbody></table>")
             if lines:
                 parts.append(
-                    f"<p style='margin:0.5em 0'>{'<br>'.join(map(html.escape, lines))}</p>"
+                    f"<p style='margin:0.5em 0;white-space:pre-wrap'>{'<br>'.join(map(html.escape, lines))}</p>"
                 )
         # The classes keep MathJax from reading a dollar sign in a name as mathematics.
         return f"<div class='shapegam tex2jax_ignore mathjax_ignore'>{''.join(parts)}</div>"

@@ -20,9 +20,11 @@ THREADED_ROWS = 40_000
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use and cache on disk. Sums may be reordered, which lets them vectorise."""
-    return numba.njit(
-        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
-    )(function)
+    options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    try:
+        return numba.njit(cache=True, nogil=True, **options)(function)
+    except RuntimeError:  # neither the install folder nor the user's cache folder is writable
+        return numba.njit(nogil=True, **options)(function)
 
 
 class _CompileNotice(event.Listener):
