@@ -25,7 +25,7 @@ def smooth_knots(variable: Variable, n: int, curves: int) -> Array:
         return np.union1d(values[[0, -1]], [t for t in wanted if values[0] < t < values[-1]])
     if wanted is not None:
         return evenly_ranked(values, wanted)
-    return spread_knots(values, int(min(4.2 * n**0.3, 300, max(1200 / curves, 3))))
+    return spread_knots(values, int(min(4.2 * n**0.3, 300, max(800 / curves, 3))))
 
 
 def coarse_knots(variable: Variable, n: int) -> Array:

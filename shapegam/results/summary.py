@@ -87,9 +87,8 @@ class Summary:
                 body = "".join(_html_row(row, numeric, "td") for row in rows[1:])
                 parts.append(f"<table style='margin:0'>{head}<tbody>{body}</tbody></table>")
             if lines:
-                parts.append(
-                    f"<p style='margin:0.5em 0;white-space:pre-wrap'>{'<br>'.join(map(html.escape, lines))}</p>"
-                )
+                text = "<br>".join(map(html.escape, lines))
+                parts.append(f"<p style='margin:0.5em 0;white-space:pre-wrap'>{text}</p>")
         # The classes keep MathJax from reading a dollar sign in a name as mathematics.
         return f"<div class='shapegam tex2jax_ignore mathjax_ignore'>{''.join(parts)}</div>"
 
