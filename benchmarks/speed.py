@@ -133,11 +133,6 @@ def exact():
         "20 argsort passes",
         lambda: [np.argsort(x) for x in columns * 20],
     )
-    data = sg.simulate.standard_problem(80, 6, 3, seed=1).data
-    misocp = partial(
-        sg.fit, "y ~ auto(.)", data, method="misocp", smooth=False, alpha=0.02, time_limit=600
-    )
-    compare(rows, "misocp, exact, n=80, p=6", misocp, "SCIP", partial(misocp, solver="scip"))
     data = sg.simulate.quadratic_problem(500, 32, seed=1).data
     screen = partial(sg.acdc, "y ~ .", data, alpha=0.22)
     compare(rows, "AC/DC, n=500, p=32", screen, "Clarabel", partial(screen, solver="clarabel"))
@@ -151,6 +146,16 @@ def exact():
         "all pairs on Clarabel",
         all_pairs,
     )
+    print_table(rows, 2)
+
+
+def proof():
+    rows = []
+    data = sg.simulate.standard_problem(120, 6, 3, seed=1).data
+    misocp = partial(
+        sg.fit, "y ~ auto(.)", data, method="misocp", smooth=False, alpha=0.02, time_limit=600
+    )
+    compare(rows, "misocp, exact, n=120, p=6", misocp, "SCIP", partial(misocp, solver="scip"))
     print_table(rows, 2)
 
 
