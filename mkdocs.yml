@@ -2,6 +2,7 @@ site_name: shapegam
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [wide.css]
 markdown_extensions: [tables, fenced_code]
 plugins:
   - search
