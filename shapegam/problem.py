@@ -55,9 +55,21 @@ class Axis:
         return self.x if len(self.values) == len(self.x) else self.values[self.rank]
 
     @cached_property
+    def _landmarks(self) -> tuple[Array, Array, Array]:
+        values = self.distinct()
+        ranks = len(values) // 1024 // 3 ** np.arange(1, 8)
+        ranks = ranks[ranks >= 3]
+        return evenly_ranked(values, 1025), values[ranks], values[-1 - ranks]
+
+    @property
     def quantiles(self) -> Array:
         """Up to 1,025 evenly ranked distinct values, from which knots are chosen."""
-        return evenly_ranked(self.distinct(), 1025)
+        return self._landmarks[0]
+
+    @property
+    def tails(self) -> tuple[Array, Array]:
+        """In a large table, a few values inside the first and the last gap of `quantiles`."""
+        return self._landmarks[1:]
 
     @cached_property
     def points(self) -> tuple[Array, Array, Array]:

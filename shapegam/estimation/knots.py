@@ -25,7 +25,11 @@ def smooth_knots(variable: Variable, n: int, curves: int) -> Array:
         return np.union1d(values[[0, -1]], [t for t in wanted if values[0] < t < values[-1]])
     if wanted is not None:
         return evenly_ranked(values, wanted)
-    return spread_knots(values, int(min(4.2 * n**0.3, 300, max(800 / curves, 3))))
+    count = int(min(4.2 * n**0.3, 300, max(800 / curves, 3)))
+    # With many rows, even the outermost thousandth can be long enough to bend.
+    ends = zip(variable.axis.tails, (values[:2], values[-2:]), strict=True)
+    tails = [tail for tail, gap in ends if np.ptp(gap) > np.ptp(values) / count]
+    return np.unique(np.concatenate([spread_knots(values, count), *tails]))
 
 
 def coarse_knots(variable: Variable, n: int) -> Array:
