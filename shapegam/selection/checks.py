@@ -53,12 +53,19 @@ def misfits(criterion: Criterion, pattern: Pattern, candidates: list[int]) -> li
     found = []
     for j in candidates:
         extra = criterion.default_cost(j, "s") - criterion.default_cost(j, pattern[j])
-        needed = criterion.dispersion * extra / 2 + _KNOT_ERROR * (
+        # When bending either way helps about as much, the curve bends both ways.
+        gains = sorted(
+            scans[j].get("lin", 0.0) - scans[j].get(way, np.inf) for way in ("cvx", "ccv")
+        )
+        lenience = 0.5 if pattern[j] in ("cvx", "ccv") and gains[0] > 0.35 * gains[1] else 1.0
+        needed = lenience * criterion.dispersion * extra / 2 + _KNOT_ERROR * (
             max(scans[j].values()) - scans[j]["s"]
         )
         if -scans[j]["s"] > needed / 4:
             free = changed(pattern, (j, "s"))
             excess = fitter.value(pattern) - fitter.value(free) - needed
-            if excess > 0 and support(criterion, free, pattern) > criterion.multiplicity + 6:
+            if excess > 0 and support(criterion, free, pattern) > lenience * (
+                criterion.multiplicity + 6
+            ):
                 found.append((-excess, j))
     return [j for _, j in sorted(found)]
