@@ -53,11 +53,8 @@ def misfits(criterion: Criterion, pattern: Pattern, candidates: list[int]) -> li
     found = []
     for j in candidates:
         extra = criterion.default_cost(j, "s") - criterion.default_cost(j, pattern[j])
-        # When bending either way helps about as much, the curve bends both ways.
-        gains = sorted(
-            scans[j].get("lin", 0.0) - scans[j].get(way, np.inf) for way in ("cvx", "ccv")
-        )
-        lenience = 0.5 if pattern[j] in ("cvx", "ccv") and gains[0] > 0.35 * gains[1] else 1.0
+        # A curve that leaves much of the departure from a line unexplained bends both ways.
+        lenience = 0.55 if 0 < scans[j].get("lin", 0.0) < -1.5 * scans[j]["s"] else 1.0
         needed = lenience * criterion.dispersion * extra / 2 + _KNOT_ERROR * (
             max(scans[j].values()) - scans[j]["s"]
         )
