@@ -22,7 +22,7 @@ from shapegam.program import Component, Program, Solution, contribution, flat_cu
 from shapegam.progress import progress
 from shapegam.selection.lasso import decode, lasso_component, negligible_effect
 from shapegam.shapes import SHAPES
-from shapegam.solvers.runtime import one_blas_thread
+from shapegam.solvers.runtime import computing
 
 PENALTIES = ("slope", "spam", "lasso", "sup")
 STEPS = 100
@@ -238,7 +238,7 @@ class PathSolver:
                 labels[j] = "lin"
         return tuple(labels), tuple(curves)
 
-    @one_blas_thread
+    @computing
     def trace(self, alphas: Iterable[float] | None = None) -> list[Point]:
         """The fits at the given alphas; by default, down the sequence until it settles."""
         points: list[Point] = []
@@ -252,7 +252,7 @@ class PathSolver:
                 break
         return points
 
-    @one_blas_thread
+    @computing
     def reach(self, alpha: float) -> Point:
         """The fit at one alpha, approached from the top in a few steps."""
         top = self.largest_alpha

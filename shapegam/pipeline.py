@@ -22,7 +22,7 @@ from shapegam.problem import Problem, Variable
 from shapegam.program import Backend, Component, Program, Solution, flat_curve
 from shapegam.selection.choose import Choice, choose
 from shapegam.shapes import SHAPES
-from shapegam.solvers.runtime import across_cores, one_blas_thread
+from shapegam.solvers.runtime import across_cores, computing
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def with_labels(problem: Problem, labels: Sequence[str]) -> tuple[Problem, list[
     ), present
 
 
-@one_blas_thread
+@computing
 def fit_problem(problem: Problem, options: Options) -> Outcome:
     """Choose a label for each open variable, and fit."""
     check_slots(problem.outputs * len(problem.columns))

@@ -12,7 +12,7 @@ from shapegam.paths import PathOptions, PathSolver
 from shapegam.pipeline import Options, fit_problem
 from shapegam.problem import Problem
 from shapegam.progress import run_jobs
-from shapegam.solvers.runtime import one_blas_thread
+from shapegam.solvers.runtime import computing
 
 
 def _resampled_labels(
@@ -76,7 +76,7 @@ def simulated_p_value(
     return float(1 + np.sum(null >= observed - 1e-9 * abs(observed))) / (runs + 1)
 
 
-@one_blas_thread
+@computing
 def _held_out(
     problem: Problem, options: PathOptions, alphas: Array, fold: tuple[Array, Array]
 ) -> Array:

@@ -18,7 +18,7 @@ from shapegam.estimation.significance import TermTest
 from shapegam.estimation.smoothing import Smoothed
 from shapegam.pipeline import Outcome, smooth_stand_in, with_labels
 from shapegam.problem import Problem
-from shapegam.solvers.runtime import one_blas_thread
+from shapegam.solvers.runtime import computing
 
 _MOST_DROPPED = 200
 
@@ -95,7 +95,7 @@ class Uncertainty:
         return problem.dispersion(eta, used) if problem.n - used > 0.5 else np.nan
 
     @cached_property
-    @one_blas_thread
+    @computing
     def statistics(self) -> Statistics:
         """Degrees of freedom, dispersion, log likelihood and null deviance."""
         problem, outcome = self.problem, self.outcome
@@ -169,7 +169,7 @@ class Uncertainty:
         )
 
     @cached_property
-    @one_blas_thread
+    @computing
     def posterior(self) -> Posterior:
         """The reference model and its covariance, on the user's columns."""
         rebased, smoothed, present = self._reference
@@ -200,7 +200,7 @@ class Uncertainty:
         )
 
     @cached_property
-    @one_blas_thread
+    @computing
     def tests(self) -> tuple[TermTest, ...]:
         """Tests of each given shape. A discovered one has none: the search used up the evidence."""
         variables, results = self.problem.variables, {}

@@ -116,10 +116,11 @@ def test_progress_is_quiet_when_short_and_shown_when_long(table, capsys, monkeyp
 
 def test_ctrl_c_stops_a_search_that_would_run_for_hours():
     data = sg.simulate.standard_problem(300, 30, 10).data
-    sg.fit("y ~ auto(x1) + auto(x2)", data, smooth=False)
-    threading.Timer(1.0, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        sg.fit("y ~ auto(.)", data, method="misocp", smooth=False, time_limit=120)
+    sg.fit("y ~ auto(.)", data, smooth=False)  # compiles the kernels
+    for _ in range(10):  # often enough that some land inside a kernel
+        threading.Timer(0.4, _thread.interrupt_main).start()
+        with pytest.raises(KeyboardInterrupt):
+            sg.fit("y ~ auto(.)", data, method="misocp", smooth=False, time_limit=120)
 
 
 def test_users_text_stays_text(table):

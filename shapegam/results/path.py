@@ -20,7 +20,7 @@ from shapegam.results import report
 from shapegam.results.fit import Fit, fit_of
 from shapegam.results.summary import Section, Summarised, Summary
 from shapegam.results.tables import coefficient_array
-from shapegam.solvers.runtime import one_blas_thread
+from shapegam.solvers.runtime import computing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -232,7 +232,7 @@ class Path(Summarised):
         return path_plots.plot_path(self.alphas, panels, "effect per standard deviation")
 
 
-@one_blas_thread
+@computing
 def _within(solver: PathSolver, bound: float) -> Point:
     """The fit whose penalty equals the bound; the penalty falls as alpha rises."""
     top = solver.largest_alpha

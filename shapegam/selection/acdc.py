@@ -13,7 +13,7 @@ from shapegam.problem import Problem, Variable
 from shapegam.program import Backend, Component, Program, Solution, flat_curve
 from shapegam.selection.lasso import negligible_effect
 from shapegam.shapes import SHAPES
-from shapegam.solvers.runtime import one_blas_thread
+from shapegam.solvers.runtime import computing
 
 _NULL_DRAWS = 400
 
@@ -60,7 +60,7 @@ def _noise_threshold(problem: Problem, balls: list[UnitBall]) -> float:
     return float(np.sqrt(scale * tail)) / problem.total_weight
 
 
-@one_blas_thread
+@computing
 def screen(problem: Problem, alpha: float | None, backend: Backend | None) -> Screened:
     """Screen a gaussian problem. With no backend the native solver runs."""
     live = [j for j, variable in enumerate(problem.variables) if len(variable.axis.values) > 1]

@@ -64,11 +64,12 @@ def row_ranges(rows: int) -> list[tuple[int, int]]:
     return [(rows * k // pieces, rows * (k + 1) // pieces) for k in range(pieces)]
 
 
-class _OneBlasThread(ContextDecorator):
-    """Keeps BLAS on one thread while any fit runs.
+class _Computing(ContextDecorator):
+    """Surrounds numerical work: BLAS stays on one thread, and Ctrl-C stays a KeyboardInterrupt.
 
     NumPy and SciPy each bring a pool of spinning threads, and on matrices this small the two
     slow a fit up to tenfold. It also makes rounding the same in every worker.
+    numba wraps an interrupt in a SystemError if it arrives while a kernel returns.
     """
 
     def __init__(self) -> None:
@@ -84,11 +85,15 @@ class _OneBlasThread(ContextDecorator):
                 self._limits = self._controller.limit(limits=1)
             self._users += 1
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
                 self._limits.restore_original_limits()
+        while isinstance(error, SystemError):
+            error = error.__cause__
+            if isinstance(error, KeyboardInterrupt):
+                raise error from None
 
 
-one_blas_thread = _OneBlasThread()
+computing = _Computing()
