@@ -14,7 +14,7 @@ from shapegam.estimation.native import Solver
 from shapegam.estimation.smoothing import invert
 from shapegam.problem import Axis
 from shapegam.program import Program, Solution
-from shapegam.shapes import EITHER, OFF
+from shapegam.shapes import EITHER
 from shapegam.solvers import generators as gen
 
 _FACE_SHARE = 0.95  # set by benchmarks/calibration.py
@@ -52,7 +52,7 @@ class Information:
             0 * self.system.moment,
         )
         self.penalised = self.system.gram + self.penalty
-        self.used = self.table[:, gen.SIGN] != OFF
+        self.used = gen.in_use(self.table)
         self.face = (self.table[:, gen.SIGN] == EITHER) | (self.table[:, gen.COEF] != 0)
 
     @cached_property

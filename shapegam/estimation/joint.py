@@ -14,7 +14,7 @@ from shapegam.estimation.smoothing import Smoothed
 from shapegam.families import resolve_family
 from shapegam.problem import Axis, Problem, Variable
 from shapegam.program import Component, Program, Solution
-from shapegam.shapes import EITHER, OFF, SHAPES
+from shapegam.shapes import EITHER, SHAPES
 from shapegam.solvers import active_set
 from shapegam.solvers import generators as gen
 from shapegam.solvers.interior import Surface, minimise_joint
@@ -70,7 +70,7 @@ class JointSolver(Solver):
         in_surface = np.zeros(len(table), dtype=bool)
         for b in self.surfaces:
             in_surface[layout.slots(b)] = True
-        used = np.flatnonzero((table[:, gen.SIGN] != OFF) & ((np.diag(gram) > 0) | in_surface))
+        used = np.flatnonzero(gen.in_use(table) & ((np.diag(gram) > 0) | in_surface))
         # In units where a row weighs 1, a value is about 1, and any other generator has norm 1.
         assert self._system is not None
         weight = self._system.working.mean_weight

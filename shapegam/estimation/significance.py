@@ -16,7 +16,7 @@ from shapegam.estimation.inference import Information
 from shapegam.estimation.smoothing import Smoothed, invert
 from shapegam.problem import Axis, Variable
 from shapegam.program import Component
-from shapegam.shapes import EITHER, OFF, SHAPES
+from shapegam.shapes import EITHER, SHAPES
 from shapegam.solvers import active_set
 from shapegam.solvers import generators as gen
 
@@ -65,7 +65,7 @@ def _cone_test(
     """Test rises between bins, normal with this precision, against zero and against the cone."""
     table = cones.first_table(replace(component, knots=places))
     basis = gen.slope_matrix(table) * np.diff(places)[:, None]
-    keep = (table[:, gen.SIGN] != OFF) & (table[:, gen.KIND] != gen.CONSTANT)
+    keep = gen.in_use(table) & (table[:, gen.KIND] != gen.CONSTANT)
     table, basis = table[keep], basis[:, keep]
     gram = basis.T @ precision @ basis
 
