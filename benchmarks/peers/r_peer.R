@@ -1,12 +1,19 @@
-# Runs scam and mgcv's scasm on the jobs in a folder. See harness.py for the files.
+# Runs scam, and mgcv's scasm and gam, on the jobs in a folder. See harness.py for the files.
 suppressMessages({library(scam); library(mgcv); library(jsonlite)})
 
 scam_basis <- c(inc = "mpi", dec = "mpd", cvx = "cx", ccv = "cv", inc_cvx = "micx",
                 inc_ccv = "micv", dec_cvx = "mdcx", dec_ccv = "mdcv", s = "tp")
 scasm_code <- c(inc = "'m+'", dec = "'m-'", cvx = "'c+'", ccv = "'c-'")
 
-term <- function(peer, column, shape) {
+# REML, and a free dispersion for counts, as a careful user of mgcv would ask for.
+ordinary_gam <- function(formula, family, data) {
+  if (family$family == "poisson") family <- quasipoisson()
+  gam(formula, family = family, data = data, method = "REML")
+}
+
+term <- function(peer, column, shape, distinct) {
   if (shape == "lin") return(column)
+  if (peer == "mgcv") return(sprintf("s(%s, k=%d)", column, min(10, distinct)))
   if (peer == "scam" || shape == "s") return(sprintf("s(%s, bs='%s')", column, scam_basis[shape]))
   codes <- paste(scasm_code[strsplit(shape, "_")[[1]]], collapse = ",")
   sprintf("s(%s, bs='sc', xt=c(%s)%s)", column, codes, if (peer == "scasm20") ", k=20" else "")
@@ -17,8 +24,9 @@ peer <- arguments[1]
 for (folder in arguments[-1]) {
   job <- fromJSON(file.path(folder, "job.json"))
   train <- read.csv(file.path(folder, "train.csv"))
-  terms <- mapply(term, peer, names(job$shapes), unlist(job$shapes))
-  fitter <- if (peer == "scam") scam else scasm
+  distinct <- sapply(train[names(job$shapes)], function(x) length(unique(x)))
+  terms <- mapply(term, peer, names(job$shapes), unlist(job$shapes), distinct)
+  fitter <- switch(peer, scam = scam, mgcv = ordinary_gam, scasm)
   result <- tryCatch({
     seconds <- Inf
     for (i in seq_len(job$repeats)) {
