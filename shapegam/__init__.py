@@ -4,7 +4,9 @@ from shapegam import datasets, simulate
 from shapegam.api import acdc, cross_validate, fit, path
 from shapegam.errors import (
     ConvergenceWarning,
+    EvidenceWarning,
     FormulaError,
+    InfluenceWarning,
     InputError,
     LeakageWarning,
     SeparationWarning,
@@ -24,8 +26,10 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "CrossValidation",
+    "EvidenceWarning",
     "Fit",
     "FormulaError",
+    "InfluenceWarning",
     "InputError",
     "LeakageWarning",
     "Path",

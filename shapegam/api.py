@@ -13,6 +13,7 @@ from shapegam.curve import Array
 from shapegam.errors import InputError, check_choice
 from shapegam.estimation.backends import SOLVERS, backend_for
 from shapegam.estimation.parametric import orthonormalise
+from shapegam.estimation.verdict import COV_TYPES
 from shapegam.families import resolve_family
 from shapegam.formula.folds import read_folds
 from shapegam.formula.frame import Frame, build_frame
@@ -60,6 +61,7 @@ def fit(
     *,
     family: Any = "gaussian",
     weights: Any = None,
+    freq_weights: Any = None,
     method: str = "search",
     alpha: float | None = None,
     smooth: bool = True,
@@ -83,6 +85,9 @@ def fit(
         "negative_binomial", or a statsmodels family with its link.
     weights
         Prior weights as in R's glm: a column name or an array. 0 deletes a row.
+    freq_weights
+        How many identical rows each row stands for: a column name or an array of whole numbers.
+        The result is that of the table written out.
     method
         How the shapes of auto and mono terms are chosen: "search", "misocp", "backfit" or
         "lasso". "backfit" also fits the curves by backfitting.
@@ -100,7 +105,10 @@ def fit(
     event
         The class of a binomial response that is modelled; by default the last.
     cov_type, groups
-        "HC1" for robust errors, or "cluster" with `groups`, a column name or an array.
+        The noise that selection, smoothing, intervals and tests allow for. None is the model's
+        own variance unless the data clearly contradict it, and then a robust one. "nonrobust" is
+        the model's own whatever the data say, and "HC1" always robust. "cluster" lets rows be
+        alike within `groups`, a column name or an array.
 
     Examples
     --------
@@ -112,7 +120,7 @@ def fit(
     """
     check_choice("method", method, METHODS)
     check_choice("solver", solver, SOLVERS)
-    check_choice("cov_type", cov_type, (None, "HC1", "cluster"))
+    check_choice("cov_type", cov_type, COV_TYPES)
     _check_number("alpha", alpha, optional=True)
     _check_number("time_limit", time_limit)
     if not isinstance(smooth, bool | np.bool_):
@@ -127,6 +135,7 @@ def fit(
         family,
         _caller_scope(),
         weights=weights,
+        freq_weights=freq_weights,
         missing=missing,
         event=event,
         groups=groups,
@@ -203,6 +212,7 @@ def path(
     penalty: str = "slope",
     family: Any = "gaussian",
     weights: Any = None,
+    freq_weights: Any = None,
     alphas: Any = None,
     standardize: bool = True,
     q: float = 0.1,
@@ -216,7 +226,7 @@ def path(
 
     Parameters
     ----------
-    formula, data, family, weights, solver, missing, event
+    formula, data, family, weights, freq_weights, solver, missing, event
         As in `fit`. Plain columns, factors and shape terms are penalised together.
     penalty
         "slope" (sorted l1 of the parts' norms), "spam" (their sum), "lasso" (total variation)
@@ -239,7 +249,14 @@ def path(
     2.549
     """
     frame = _frame(
-        formula, data, family, _caller_scope(), weights=weights, missing=missing, event=event
+        formula,
+        data,
+        family,
+        _caller_scope(),
+        weights=weights,
+        freq_weights=freq_weights,
+        missing=missing,
+        event=event,
     )
     return _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
 
@@ -254,6 +271,7 @@ def cross_validate(
     n_jobs: int | None = None,
     family: Any = "gaussian",
     weights: Any = None,
+    freq_weights: Any = None,
     alphas: Any = None,
     standardize: bool = True,
     q: float = 0.1,
@@ -281,6 +299,7 @@ def cross_validate(
         family,
         _caller_scope(),
         weights=weights,
+        freq_weights=freq_weights,
         missing=missing,
         event=event,
         reserved=folds,
@@ -289,9 +308,8 @@ def cross_validate(
     whole = _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
     problem = whole._frame.problem
     deviances = held_out_deviances(problem, whole._options, whole.alphas, pairs, n_jobs)
-    return CrossValidation(
-        whole, deviances, np.array([problem.weights[test].sum() for _, test in pairs])
-    )
+    weights = problem.per_copy(problem.weights)
+    return CrossValidation(whole, deviances, np.array([weights @ test for _, test in pairs]))
 
 
 def acdc(

@@ -56,6 +56,8 @@ def cdf(family: Family, y: Array, mean: Array, weights: Array | float, dispersio
     match family.name:
         case "binomial":
             result = special.betaincc(count + 1, np.maximum(weights - count, 1e-300), mean)
+        case "poisson" if dispersion > 1:  # the negative binomial with that variance
+            result = special.betainc(mean * weights / (dispersion - 1), count + 1, 1 / dispersion)
         case "poisson":
             result = special.pdtr(count, mean * weights)
         case "negative_binomial":

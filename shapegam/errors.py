@@ -39,6 +39,14 @@ class ShapeWarning(ShapeGAMWarning):
     """The data contradict a term's shape."""
 
 
+class InfluenceWarning(ShapeGAMWarning):
+    """A few rows dominate the fit."""
+
+
+class EvidenceWarning(ShapeGAMWarning):
+    """There are too few rows or clusters to tell a term's effect from noise."""
+
+
 class LeakageWarning(ShapeGAMWarning):
     """A column taken in by `.` nearly determines the response."""
 

@@ -96,22 +96,37 @@ class Family:
         weight, score = self.working(y, eta, weights)
         return score / np.sqrt(np.maximum(np.einsum("kkn->kn", weight), 1e-300))
 
-    def loglik(self, y: Array, eta: Array, weights: Array, dispersion: float) -> float:
-        """The log likelihood as R's `logLik` gives it."""
-        y, mean = y[0], self.mean(eta[0])
-        if self.name == "tweedie":
-            return float(self.glm.loglike(y, mean, var_weights=weights, scale=dispersion))
-        deviance = max(self.deviance(y[None], eta, weights), 1e-300)
+    def variance(self, mean: Array) -> Array:
+        """The variance function."""
+        return self.glm.variance(mean)
+
+    def kurtosis(self, eta: Array) -> Array:
+        """The excess kurtosis (n,) at weight and dispersion one: V'' + V'^2 / V."""
         if self.name == "gaussian":
-            spread = np.log(2 * np.pi * deviance / len(y))
-            return float(np.log(weights).sum() - len(y) * (spread + 1)) / 2
+            return np.zeros(eta.shape[1])
+        mean = np.clip(self.mean(eta[0]), 1e-12, self._range[1] - 1e-3)
+        below, at, above = (self.variance(mean * factor) for factor in (0.999, 1.0, 1.001))
+        return (above - 2 * at + below + (above - below) ** 2 / (4 * at)) / (1e-3 * mean) ** 2
+
+    def loglik(
+        self, y: Array, eta: Array, weights: Array, copies: Array, dispersion: float
+    ) -> float:
+        """The log likelihood as R's `logLik` gives it, for so many copies of each weighted row."""
+        y, mean, total = y[0], self.mean(eta[0]), weights * copies
+        if self.name == "tweedie":
+            each = self.glm.loglike_obs(y, mean, var_weights=weights, scale=dispersion)
+            return float(copies @ each)
+        deviance = max(self.deviance(y[None], eta, total), 1e-300)
+        if self.name == "gaussian":
+            spread = np.log(2 * np.pi * deviance / copies.sum())
+            return float(np.sum(copies * (np.log(weights) - spread - 1))) / 2
         if self.name == "binomial":
             hits, misses = weights * y, weights * (1 - y)
             ways = -special.betaln(hits + 1, misses + 1) - np.log1p(weights)
             saturated = special.xlogy(hits, y) + special.xlogy(misses, 1 - y)
-            return float(np.sum(ways + saturated)) - deviance / 2
-        scale = deviance / weights.sum() if self.has_dispersion else 1.0
-        return float(weights @ self.glm.loglike_obs(y, mean, scale=scale))
+            return float(np.sum(copies * (ways + saturated))) - deviance / 2
+        scale = deviance / total.sum() if self.has_dispersion else 1.0
+        return float(total @ self.glm.loglike_obs(y, mean, scale=scale))
 
     @property
     def _range(self) -> tuple[float, float]:
@@ -159,6 +174,9 @@ class _Poisson(_Canonical):
     def link(self, mean: Array) -> Array:
         return np.log(mean)
 
+    def variance(self, mean: Array) -> Array:
+        return mean
+
     def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
         mean = self.mean(eta)
         return (weights * mean)[None], weights * (y - mean)
@@ -185,6 +203,9 @@ class _Logit(_Canonical):
     def link(self, mean: Array) -> Array:
         return np.log(mean / (1 - mean.sum(axis=0)))
 
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean)
+
     def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
         odds, total, _ = self._odds(eta)
         mean = odds / total
@@ -199,10 +220,12 @@ class _Logit(_Canonical):
             loss -= special.entr(y).sum(axis=0) + special.entr(rest)
         return 2 * loss
 
-    def loglik(self, y: Array, eta: Array, weights: Array, dispersion: float) -> float:
+    def loglik(
+        self, y: Array, eta: Array, weights: Array, copies: Array, dispersion: float
+    ) -> float:
         if self.name == "multinomial":
-            return -self.deviance(y, eta, weights) / 2
-        return super().loglik(y, eta, weights, dispersion)
+            return -self.deviance(y, eta, weights * copies) / 2
+        return super().loglik(y, eta, weights, copies, dispersion)
 
 
 _CANONICAL = {"gaussian": _Gaussian, "binomial": _Logit, "poisson": _Poisson, "multinomial": _Logit}

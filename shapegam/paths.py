@@ -95,7 +95,9 @@ class PathSolver:
                 for j in curves
             ]
         else:
-            parts = [(j, part) for j in curves for part in _parts(problem.variables[j], problem.n)]
+            parts = [
+                (j, part) for j in curves for part in _parts(problem.variables[j], problem.nobs)
+            ]
         self.owners, self.components = [j for j, _ in parts], tuple(part for _, part in parts)
         self.lasso = (
             np.abs(problem.columns).max(axis=1)
@@ -183,7 +185,7 @@ class PathSolver:
 
     def default_alphas(self) -> Array:
         """A geometric sequence down from the largest useful alpha."""
-        floor = 1e-2 if self.problem.n < self.count else 1e-4
+        floor = 1e-2 if self.problem.nobs < self.count else 1e-4
         return (self.largest_alpha or 1.0) * np.geomspace(1, floor, STEPS)
 
     def solve(self, alpha: float) -> Point:
@@ -247,7 +249,7 @@ class PathSolver:
             if (
                 alphas is None
                 and len(points) > 1
-                and _settled(points, self.null.deviance, self.problem.n)
+                and _settled(points, self.null.deviance, self.problem.nobs)
             ):
                 break
         return points

@@ -12,11 +12,13 @@ from shapegam.curve import Array, Curve, Planes
 from shapegam.estimation.backends import backend_for
 from shapegam.estimation.backfitting import backfit
 from shapegam.estimation.family_parameter import reestimate
+from shapegam.estimation.influence import dominant_rows
 from shapegam.estimation.joint import gradient_ridge
 from shapegam.estimation.layout import check_slots
 from shapegam.estimation.parametric import Rebased, orthonormalise
 from shapegam.estimation.smoothing import Smoothed, fit_smooth
 from shapegam.estimation.trends import opposing_trend
+from shapegam.estimation.verdict import with_cov_type
 from shapegam.families import Family
 from shapegam.problem import Problem, Variable
 from shapegam.program import Backend, Component, Program, Solution, flat_curve
@@ -41,7 +43,7 @@ class Outcome:
     """A fitted model: a label and a curve for each variable, and beta (K, d). eta holds the offset.
 
     `smoothed` is the fit's own smooth program with its columns, where it has one. `opposed` maps
-    a variable to the word for a trend that its shape flattened.
+    a variable to the word for a trend that its shape flattened. `dominant` rows steer the fit.
     """
 
     labels: tuple[str, ...]
@@ -60,6 +62,7 @@ class Outcome:
     smoothed: tuple[Rebased, Smoothed] | None = None
     constant: tuple[int, ...] = ()
     opposed: dict[int, str] = field(default_factory=dict)
+    dominant: tuple[int, ...] = ()
 
 
 def is_constant(variable: Variable) -> bool:
@@ -89,6 +92,12 @@ def with_labels(problem: Problem, labels: Sequence[str]) -> tuple[Problem, list[
 def fit_problem(problem: Problem, options: Options) -> Outcome:
     """Choose a label for each open variable, and fit."""
     check_slots(problem.outputs * len(problem.columns))
+    if problem.repeats is not None and any(variable.joint for variable in problem.variables):
+        outcome = fit_problem(problem.expanded("A joint term"), options)
+        lasts = np.cumsum(problem.repeats).astype(np.intp) - 1
+        dominant = tuple(dict.fromkeys(np.searchsorted(lasts, outcome.dominant).tolist()))
+        return replace(outcome, eta=outcome.eta[:, lasts], dominant=dominant)
+    problem = with_cov_type(problem, options.cov_type)
     # This sorts each column, once and for all.
     constant = tuple(
         np.flatnonzero(across_cores(is_constant, problem.variables, problem.n)).tolist()
@@ -104,7 +113,7 @@ def fit_problem(problem: Problem, options: Options) -> Outcome:
     labels, choice = tuple(variable.menu[0] for variable in variables), None
     if any(is_open):
         if problem.family.estimated:
-            roomy = 10 * sum(is_open) < problem.n
+            roomy = 10 * sum(is_open) < problem.nobs
             pilot = [
                 "s" if unknown and roomy else label
                 for label, unknown in zip(labels, is_open, strict=True)
@@ -114,7 +123,16 @@ def fit_problem(problem: Problem, options: Options) -> Outcome:
         labels = choice.pattern
     if problem.family.estimated:
         problem = _with_family_parameter(problem, labels)
-    return replace(_fit_labels(problem, labels, options, backend), choice=choice, constant=constant)
+    outcome = _fit_labels(problem, labels, options, backend)
+    return replace(outcome, choice=choice, constant=constant, dominant=_dominant(problem, outcome))
+
+
+def _dominant(problem: Problem, outcome: Outcome) -> tuple[int, ...]:
+    """The rows that dominate, reckoning three degrees of freedom for a curve."""
+    reduced, present = with_labels(problem, outcome.labels)
+    curves = sum(1 if outcome.labels[j] == "lin" else 3 for j in present)
+    used = int(np.sum(~outcome.aliased)) * problem.outputs + curves
+    return tuple(dominant_rows(reduced, outcome.eta - problem.offset, used).tolist())
 
 
 def _choose(problem: Problem, options: Options, backend: Backend) -> Choice:

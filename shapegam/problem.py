@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from shapegam.curve import Array
+from shapegam.errors import InputError
 from shapegam.families import Family
 
 TIE_TOLERANCE = 1e-9  # of the interquartile range
+MOST_WRITTEN_OUT = 50_000_000  # rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,16 @@ def evenly_ranked(values: Array, count: int) -> Array:
     return values[np.rint(np.linspace(0, len(values) - 1, count)).astype(np.intp)]
 
 
+def written_out(repeats: Array, purpose: str) -> Array:
+    """Each row's number, as many times as it stands."""
+    if repeats.sum() > MOST_WRITTEN_OUT:
+        raise InputError(
+            f"{purpose} needs the rows written out, and freq_weights adds up to "
+            f"{repeats.sum():,.0f}; the limit is {MOST_WRITTEN_OUT:,}."
+        )
+    return np.repeat(np.arange(len(repeats)), repeats.astype(np.intp))
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """One curve to find: the labels it may take, and the linear predictor it adds to."""
@@ -124,7 +136,11 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Response (K, n), positive weights (n,), offset (K, n), parametric columns (d, n), curves."""
+    """Response (K, n), positive weights (n,), offset (K, n), parametric columns (d, n), curves.
+
+    A row with `repeats` stands for that many identical observations, and its weight is their sum.
+    `cov_type` is a rule of estimation/noise.py.
+    """
 
     y: Array
     weights: Array
@@ -134,11 +150,33 @@ class Problem:
     variables: tuple[Variable, ...] = ()
     groups: Array | None = None  # cluster codes
     smooth: bool = True
+    repeats: Array | None = None
+    cov_type: str | None = None
 
     @property
     def n(self) -> int:
         """The number of rows."""
         return len(self.weights)
+
+    @cached_property
+    def nobs(self) -> int:
+        """The number of observations."""
+        return self.n if self.repeats is None else int(self.repeats.sum())
+
+    @property
+    def copies(self) -> Array:
+        """The number of observations in each row."""
+        return np.broadcast_to(1.0, self.n) if self.repeats is None else self.repeats
+
+    def per_copy(self, totals: Array) -> Array:
+        """One observation's share of each row's value."""
+        return totals if self.repeats is None else totals / self.repeats
+
+    @cached_property
+    def has_labels(self) -> bool:
+        """Whether each response is one class, as opposed to a share of trials."""
+        classes = self.family.name in ("binomial", "multinomial")
+        return classes and bool((self.y * self.y == self.y).all())
 
     @property
     def outputs(self) -> int:
@@ -169,11 +207,11 @@ class Problem:
         return self.family.working(self.y, eta + self.offset, self.weights)
 
     def dispersion(self, eta: Array, used: float) -> float:
-        """Pearson's estimate after `used` degrees of freedom; 1 for classes."""
-        if self.family.name in ("binomial", "multinomial") and (self.y * self.y == self.y).all():
+        """Pearson's estimate after `used` degrees of freedom; 1 if the family has none."""
+        if not self.family.has_dispersion:
             return 1.0
         pearson = self.family.pearson(self.y, eta + self.offset, self.weights)
-        return max(float(np.vdot(pearson, pearson)) / max(self.n - used, 1.0), 1e-300)
+        return max(float(np.vdot(pearson, pearson)) / max(self.nobs - used, 1.0), 1e-300)
 
     def with_joint_terms_as_quadratics(self) -> "Problem":
         """The problem with a free quadratic surface, as parametric columns, for each joint term."""
@@ -198,4 +236,20 @@ class Problem:
             tuple(replace(variable, axis=taken[variable.axis]) for variable in self.variables),
             None if self.groups is None else self.groups[rows],
             self.smooth,
+            None if self.repeats is None else self.repeats[rows],
+            self.cov_type,
         )
+
+    def repeated(self, times: Array) -> "Problem":
+        """The same model with each row standing for this many observations, which may be none."""
+        rows = np.flatnonzero(times)
+        repeats = times[rows].astype(float)
+        weights = self.per_copy(self.weights)[rows] * repeats
+        return replace(self.take(rows), weights=weights, repeats=repeats)
+
+    def expanded(self, purpose: str) -> "Problem":
+        """The same model with a row for each observation."""
+        if self.repeats is None:
+            return self
+        single = replace(self, weights=self.per_copy(self.weights), repeats=None)
+        return single.take(written_out(self.repeats, purpose))

@@ -18,7 +18,12 @@ from shapegam import api
 from shapegam.curve import Array
 from shapegam.errors import InputError
 
-_MOST_REPEATS = 5_000_000
+_NOT_REPEATS = (
+    "sample_weight is a prior weight. Read as repeated rows, a weight of 20 would count as 20 "
+    "independent observations, and pure noise would be selected."
+)
+# For the `expected_failed_checks` of scikit-learn's estimator checks.
+EXPECTED_FAILED_CHECKS = {"check_sample_weight_equivalence_on_dense_data": _NOT_REPEATS}
 
 
 class _ShapeGAM(BaseEstimator):
@@ -81,14 +86,6 @@ class _ShapeGAM(BaseEstimator):
                 raise InputError(
                     "sample_weight is zero in every row; at least one weight must be positive."
                 )
-            # scikit-learn reads a whole weight as that many rows; `fit` would read a precision.
-            if (
-                not (sample_weight % 1).any()
-                and sample_weight.min() >= 0
-                and sample_weight.sum() <= _MOST_REPEATS
-            ):
-                rows = np.repeat(np.arange(len(y)), sample_weight.astype(int))
-                table, y, sample_weight = table.iloc[rows], y[rows], None
         response = "y"
         while response in table:
             response += "_"

@@ -13,9 +13,12 @@ from scipy.linalg import block_diag
 from shapegam.curve import Array, Curve, Planes
 from shapegam.estimation import significance
 from shapegam.estimation.inference import Information
+from shapegam.estimation.noise import Noise
 from shapegam.estimation.parametric import Rebased
 from shapegam.estimation.significance import TermTest
 from shapegam.estimation.smoothing import Smoothed
+from shapegam.estimation.term_noise import curve_scales
+from shapegam.estimation.verdict import Verdict, with_cov_type
 from shapegam.pipeline import Outcome, smooth_stand_in, with_labels
 from shapegam.problem import Problem
 from shapegam.solvers.runtime import computing
@@ -40,8 +43,9 @@ class Statistics:
 class Posterior:
     """The reference model, with the covariance of beta and then each curve's values.
 
-    `df` is that of Student's t, or infinite. `adjusted` says that the terms the search dropped
-    are allowed for in beta.
+    `df` is that of Student's t for bands, or infinite, and `beta_df` that for each coefficient.
+    `adjusted` says that the terms the search dropped are allowed for in beta. `dispersion` is
+    that of a typical row under the verdict.
     """
 
     beta: Array
@@ -50,6 +54,9 @@ class Posterior:
     beta_variance: Array
     df: float
     adjusted: bool
+    beta_df: Array
+    verdict: Verdict
+    dispersion: float
 
     @cached_property
     def slots(self) -> list[slice]:
@@ -73,26 +80,26 @@ def _counted_edf(curve: Curve | Planes) -> float:
 
 
 def _information(smoothed: Smoothed) -> Information:
-    return Information(smoothed.program, smoothed.solution, smoothed.solution.generators)
+    return Information(smoothed.program, smoothed.solution)
 
 
 class Uncertainty:
     """Computes each record when first asked for."""
 
     def __init__(self, problem: Problem, outcome: Outcome, cov_type: str | None) -> None:
-        self.problem, self.outcome, self.cov_type = (
-            replace(problem, family=outcome.family),
-            outcome,
-            cov_type,
-        )
+        self._problem, self.outcome, self._cov_type = problem, outcome, cov_type
         self.discovered = [
             len(v.menu) > 1 and j not in outcome.constant for j, v in enumerate(problem.variables)
         ]
 
-    def _dispersion(self, problem: Problem, eta: Array, used: float) -> float:
-        if not problem.family.has_dispersion:
-            return 1.0
-        return problem.dispersion(eta, used) if problem.n - used > 0.5 else np.nan
+    @cached_property
+    def problem(self) -> Problem:
+        """The problem with its fitted family and its rule for noise."""
+        return with_cov_type(replace(self._problem, family=self.outcome.family), self._cov_type)
+
+    def _saturated(self, used: float) -> bool:
+        """Whether the fit leaves nothing from which to estimate a dispersion that it needs."""
+        return self.problem.family.has_dispersion and self.problem.nobs - used <= 0.5
 
     @cached_property
     @computing
@@ -119,8 +126,11 @@ class Uncertainty:
         total = parametric + sum(edf)
         for j, variable in enumerate(problem.variables):
             edf[j] += len(variable.columns) * (outcome.labels[j] != "zero")
-        dispersion = self._dispersion(problem, outcome.eta - problem.offset, total)
-        loglik = problem.family.loglik(problem.y, outcome.eta, problem.weights, dispersion)
+        dispersion = problem.dispersion(outcome.eta - problem.offset, total)
+        dispersion = np.nan if self._saturated(total) else dispersion
+        loglik = problem.family.loglik(
+            problem.y, outcome.eta, problem.per_copy(problem.weights), problem.copies, dispersion
+        )
         level = problem.columns[: problem.has_intercept]
         null = smooth_stand_in(replace(problem, columns=level, variables=()), ())[1].solution
         share, columns = problem.weights / problem.total_weight, problem.columns
@@ -141,14 +151,14 @@ class Uncertainty:
             found and label == "zero"
             for found, label in zip(self.discovered, self.outcome.labels, strict=True)
         )
-        return dropped <= min(self.problem.n / 5, _MOST_DROPPED)
+        return dropped <= min(self.problem.nobs / 5, _MOST_DROPPED)
 
     @cached_property
     def _reference(self) -> tuple[Rebased, Smoothed, list[int]]:
         outcome = self.outcome
         if outcome.smoothed is not None and not any(self.discovered):
             return *outcome.smoothed, with_labels(self.problem, outcome.labels)[1]
-        roomy = 20 * sum(self.discovered) <= min(self.problem.n, 400)
+        roomy = 20 * sum(self.discovered) <= min(self.problem.nobs, 400)
         dropped = "s" if roomy else "lin" if self._adjusted else "zero"
         labels = [
             label if not found else dropped if label == "zero" else "s"
@@ -161,20 +171,21 @@ class Uncertainty:
         return _information(self._reference[1])
 
     @cached_property
-    def _scale(self) -> tuple[float, float]:
-        """The reference's dispersion and residual degrees of freedom."""
-        smoothed, used = self._reference[1], float(self._reference_information.edf.sum())
-        return self._dispersion(smoothed.program.problem, smoothed.solution.eta, used), max(
-            self.problem.n - used, 1.0
-        )
+    @computing
+    def noise(self) -> Noise:
+        """The noise around the reference model."""
+        return self._reference_information.noise
+
+    @cached_property
+    def _scales(self) -> list[float]:
+        return curve_scales(self.noise)
 
     @cached_property
     @computing
     def posterior(self) -> Posterior:
         """The reference model and its covariance, on the user's columns."""
         rebased, smoothed, present = self._reference
-        problem, (dispersion, df) = self.problem, self._scale
-        free, covariance = self._reference_information.covariances(dispersion, self.cov_type)
+        problem, noise = self.problem, self.noise
         # A dropped factor is allowed for, and then held at its mean like a dropped curve.
         held = np.eye(len(rebased.means), len(problem.columns))
         dropped = np.flatnonzero(self.outcome.aliased & problem.has_intercept)
@@ -182,7 +193,9 @@ class Uncertainty:
         back = block_diag(
             *[(rebased.unscale(np.eye(rebased.back.shape[1])) @ held).T] * problem.outputs
         )
-        plain = smoothed.solution.beta.size
+        found = self._reference_information.covariances(self._scales, back)
+        unknown = np.nan if self._saturated(noise.used) else 1.0
+        plain, covariance = smoothed.solution.beta.size, unknown * found.bands
         covariance = np.vstack([back @ covariance[:plain], covariance[plain:]])
         covariance = np.hstack([covariance[:, :plain] @ back.T, covariance[:, plain:]])
         curves = {
@@ -194,10 +207,19 @@ class Uncertainty:
             rebased.coefficients(smoothed.solution.beta) @ held,
             tuple(curves.get(j) for j in range(len(problem.variables))),
             covariance,
-            np.einsum("ij,ij->i", back @ free[:plain, :plain], back),
-            df if problem.family.quadratic and self.cov_type is None else np.inf,
+            np.where(found.contrast_df > 0, unknown * found.variance, np.nan),
+            max(found.df, 1.0),
             self._adjusted,
+            np.maximum(found.contrast_df, 1.0),
+            self._verdict,
+            noise.overall,
         )
+
+    @property
+    def _verdict(self) -> Verdict:
+        """The reference's verdict, with a column numbered as the user's are."""
+        verdict, kept = self.noise.verdict, np.flatnonzero(~self._reference[0].aliased)
+        return verdict if verdict.column < 0 else replace(verdict, column=int(kept[verdict.column]))
 
     @cached_property
     @computing
@@ -209,10 +231,10 @@ class Uncertainty:
             for j, v in enumerate(variables)
             if not (self.discovered[j] or v.joint or self.outcome.labels[j] == "zero")
         ]
-        if given and not self.outcome.penalised and np.isfinite(self._scale[0]):
+        if given and not self.outcome.penalised and not self._saturated(self.noise.used):
             _, smoothed, present = self._reference
             found = significance.term_tests(
-                smoothed, [present.index(j) for j in given], *self._scale, self.cov_type
+                smoothed, [present.index(j) for j in given], self.noise, self._scales
             )
             results = dict(zip(given, found, strict=True))
         return tuple(results.get(j, TermTest()) for j in range(len(variables)))

@@ -115,7 +115,7 @@ def test_a_file_cannot_ask_for_other_code(table, tmp_path, source):
         (lambda t: t[:200], "damaged"),
         (lambda t: "[1]", "damaged"),
         (lambda t: t.replace('"nobs": 300', '"nobs": 30'), "checksum"),
-        (lambda t: t.replace('"version": 1', '"version": 9'), "Upgrade"),
+        (lambda t: t.replace('"version": 2', '"version": 9'), "Upgrade"),
     ],
 )
 def test_damaged_and_newer_files(table, tmp_path, damage, message):

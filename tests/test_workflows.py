@@ -26,7 +26,7 @@ LAYERS = [
     {"api", "datasets"},
     {"results"},
     {"formula"},
-    {"uncertainty", "resampling"},
+    {"uncertainty", "resampling", "comparison"},
     {"paths"},
     {"pipeline"},
     {"selection"},

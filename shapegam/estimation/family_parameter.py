@@ -10,7 +10,9 @@ from shapegam.problem import Problem
 _POWER_ROWS = 20_000  # the tweedie density is costly, and this many rows pin its power down
 
 
-def _alpha(y: Array, mean: Array, weights: Array) -> float:
+def _alpha(problem: Problem, mean: Array) -> float:
+    y, weights = problem.y[0], problem.weights
+
     def score(log_alpha: float) -> float:
         size = np.exp(-log_alpha)
         terms = special.digamma(y + size) - special.digamma(size) - np.log1p(mean / size)
@@ -22,9 +24,12 @@ def _alpha(y: Array, mean: Array, weights: Array) -> float:
     return float(np.exp(optimize.brentq(score, low, high, xtol=1e-10)))
 
 
-def _power(y: Array, mean: Array, weights: Array) -> float:
-    rows = np.lexsort((y, mean))[:: 1 + len(y) // _POWER_ROWS]
-    unit = np.average(y, weights=weights)
+def _power(problem: Problem, mean: Array) -> float:
+    y, weights = problem.y[0], problem.per_copy(problem.weights)
+    order = np.lexsort((y, mean))
+    places = np.arange(0, problem.nobs, 1 + problem.nobs // _POWER_ROWS)
+    rows = order[np.searchsorted(np.cumsum(problem.copies[order]), places, side="right")]
+    unit = np.average(y, weights=problem.weights)
     y, mean, weights = y[rows] / unit, mean[rows] / unit, weights[rows] / weights.mean()
 
     def loss(guess: Array) -> float:
@@ -45,5 +50,5 @@ def reestimate(problem: Problem, eta: Array) -> Family:
     """The problem's family with its parameter fitted at this linear predictor."""
     family = problem.family
     estimator = _power if family.name == "tweedie" else _alpha
-    value = estimator(problem.y[0], family.mean(eta + problem.offset)[0], problem.weights)
+    value = estimator(problem, family.mean(eta + problem.offset)[0])
     return statsmodels_family(family.name, family.glm.link, value, estimated=True)

@@ -1,6 +1,7 @@
 """Degrees of freedom and covariances of a smooth fit."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +11,9 @@ from scipy import sparse
 from shapegam.curve import Array, hat_matrix
 from shapegam.estimation import cones
 from shapegam.estimation.irls import Working
+from shapegam.estimation.linear import invert
 from shapegam.estimation.native import Solver
-from shapegam.estimation.smoothing import invert
+from shapegam.estimation.noise import Noise
 from shapegam.problem import Axis
 from shapegam.program import Program, Solution
 from shapegam.shapes import EITHER
@@ -36,14 +38,22 @@ def sparse_design(
     return sparse.hstack(parts, format="csr")
 
 
+@dataclass(frozen=True, eq=False)
+class Covariances:
+    """The bands' covariance over the slots with its df, and some contrasts' variances with theirs."""
+
+    bands: Array
+    df: float
+    variance: Array
+    contrast_df: Array
+
+
 class Information:
     """The curvature of a program at its solution, over the generators in use."""
 
-    def __init__(
-        self, program: Program, solution: Solution, generators: Sequence[Array | None]
-    ) -> None:
+    def __init__(self, program: Program, solution: Solution) -> None:
         self.problem, self.solution = program.problem, solution
-        self.solver = solver = Solver(program, generators)
+        self.solver = solver = Solver(program, solution.generators)
         solver.table[: solver.layout.plain, gen.COEF] = solution.beta.ravel()
         self.table, self.layout = solver.table, solver.layout
         self.system = solver.system(Working.at(self.problem, solution.eta))
@@ -61,30 +71,28 @@ class Information:
 
         if not self.penalty.any() and not len(self.layout.knots):
             return np.ones(len(self.table))
-        return np.sum(self._inverse_on(self.face) * self.system.gram, axis=1)
+        edf = np.zeros(len(self.table))
+        edf[self.face] = np.sum(self._face_inverse * self._face_gram, axis=1)
+        return edf
+
+    @cached_property
+    def _face_gram(self) -> Array:
+        return self.system.gram[np.ix_(self.face, self.face)]
+
+    @cached_property
+    def _face_inverse(self) -> Array:
+        return invert(self.penalised[np.ix_(self.face, self.face)])
+
+    @cached_property
+    def noise(self) -> Noise:
+        """The noise around the solution."""
+        matrices = self._face_gram, self._face_inverse
+        return Noise(self.layout, self.table, self.face, *matrices, self.solution.eta)
 
     @cached_property
     def to_values(self) -> Array:
         """The matrix from generators to slots."""
         return cones.value_matrix(self.table, self.layout.start, self.layout.share)
-
-    def score_variance(self, cov_type: str, used: float) -> Array:
-        """The sandwich's filling over the generators, with statsmodels' small-sample factors."""
-        problem, layout, n = self.problem, self.layout, self.problem.n
-        curves = [
-            (v.axis, knots, v.output)
-            for v, knots in zip(layout.variables, layout.knots, strict=True)
-        ]
-        scores = sparse_design(
-            problem.columns, problem.outputs, curves, problem.working(self.solution.eta)[1]
-        )
-        factor = n / max(n - used, 1.0) if problem.family.quadratic else 1.0
-        if cov_type == "cluster":
-            assert problem.groups is not None
-            clusters = len(np.unique(problem.groups))
-            scores = sparse.csr_array((np.ones(n), (problem.groups, np.arange(n)))) @ scores
-            factor = clusters / (clusters - 1) * (n - 1) / max(n - used, 1.0)
-        return factor * self.to_values.T @ (scores.T @ scores).toarray() @ self.to_values
 
     def _observed(self) -> Array:
         """The penalised Hessian itself, where the link makes it differ from its expectation."""
@@ -95,27 +103,51 @@ class Information:
         weight = (problem.working(eta - step)[1] - problem.working(eta + step)[1]) / (2 * step)
         return self.solver.system(Working(weight[None], 0 * eta, eta)).gram + self.penalty
 
-    def _inverse_on(self, generators: Array) -> Array:
-        inverse, block = np.zeros(self.penalised.shape), np.ix_(generators, generators)
-        inverse[block] = invert(self.penalised[block])
+    def _inverse_on(self, matrix: Array, generators: Array) -> Array:
+        inverse, block = np.zeros(matrix.shape), np.ix_(generators, generators)
+        inverse[block] = invert(matrix[block])
         return inverse
 
-    def covariances(self, dispersion: float, cov_type: str | None) -> tuple[Array, Array]:
-        """Over the slots: the covariance for coefficients, and the one for bands.
+    def prior_noise(self, scales: Sequence[float]) -> Array:
+        """The penalty as the scores' variance that it stands for, given each block's dispersion."""
+        return np.repeat(scales, np.diff(self.layout.start, prepend=0))[:, None] * self.penalty
 
-        The first ignores the constraints. Bands from it are too wide where constraints bind and
-        too narrow at kinks, so the second leans towards the binding face and allows for bias.
+    def covariances(self, scales: Sequence[float], contrasts: Array) -> Covariances:
+        """The covariance for bands, and the variances of `contrasts` (m, parametric slots).
+
+        Those ignore the constraints. Bands that did so would be too wide where constraints bind
+        and too narrow at kinks, so they lean towards the binding face and allow for bias.
         """
-        if cov_type is not None:
-            bread, block = np.zeros(self.penalised.shape), np.ix_(self.used, self.used)
-            bread[block] = invert(self._observed()[block])
-            filling = self.score_variance(cov_type, self.edf.sum()) + dispersion * self.penalty
-            free = bands = bread @ filling @ bread
+        noise, plain, to_values = self.noise, self.layout.plain, self.to_values
+        curvature = self._observed() if noise.verdict.robust else self.penalised
+        inverse = self._inverse_on(curvature, self.used)
+        pulls = contrasts @ inverse[:plain]
+        if noise.verdict.robust:
+            prior, (filling, df) = self.prior_noise([noise.overall, *scales]), noise.filling()
+            filling = to_values.T @ filling @ to_values + prior
+            variance, contrast_df = self._along(pulls @ to_values.T)
+            variance += np.sum((pulls @ prior) * pulls, axis=1)
         else:
-            inverse = self._inverse_on(self.used)
-            free = bands = dispersion * inverse
-            if len(self.layout.knots):
-                bias = inverse @ (self.penalty @ self.table[:, gen.COEF])
-                face = dispersion * self._inverse_on(self.face)
-                bands = (1 - _FACE_SHARE) * free + _FACE_SHARE * face + 4 * np.outer(bias, bias)
-        return self.to_values @ free @ self.to_values.T, self.to_values @ bands @ self.to_values.T
+            df = noise.df if self.problem.family.quadratic else np.inf
+            variance = noise.dispersion * np.sum(pulls[:, :plain] * contrasts, axis=1)
+            contrast_df = np.full(len(contrasts), df)
+
+        def covariance(bread: Array) -> Array:
+            return bread @ filling @ bread if noise.verdict.robust else noise.dispersion * bread
+
+        bands = covariance(inverse)
+        if len(self.layout.knots):
+            bias = inverse @ (self.penalty @ self.table[:, gen.COEF])
+            face = covariance(self._inverse_on(curvature, self.face))
+            bands = (1 - _FACE_SHARE) * bands + _FACE_SHARE * face + 4 * np.outer(bias, bias)
+        return Covariances(to_values @ bands @ to_values.T, df, variance, contrast_df)
+
+    def _along(self, values: Array) -> tuple[Array, Array]:
+        """The variance and df of the score along each row of values, a few at a time."""
+        step = max(2**24 // self.solution.eta.size, 1)
+        variance, df = np.zeros((2, len(values)))
+        for part in (slice(first, first + step) for first in range(0, len(values), step)):
+            directions = self.layout.directions(values[part])
+            spread = self.noise.along(directions, conventional=True, among=len(values))
+            variance[part], df[part] = np.diag(spread.covariance), spread.df
+        return variance, df

@@ -36,4 +36,4 @@ def coarse_knots(variable: Variable, n: int) -> Array:
     """The few knots on which patterns are compared. A factor has one for each level."""
     if variable.columns:
         return variable.axis.values
-    return evenly_ranked(variable.axis.quantiles, int(np.clip(round(2.2 * n**0.2), 4, 16)))
+    return evenly_ranked(variable.axis.quantiles, int(np.clip(round(2.2 * n**0.2), 6, 16)))

@@ -116,6 +116,38 @@ class Layout:
         )
         return eta
 
+    def directions(self, values: Array) -> Array:
+        """The linear predictors (m, K, n) for m rows of values over the slots."""
+        problem, count = self.problem, len(values)
+        beta = values[:, : self.plain].reshape(count * problem.outputs, len(problem.columns))
+        etas = (beta @ problem.columns).reshape(count, problem.outputs, problem.n)
+        for own, eta in zip(values, etas, strict=True):
+            hats.add_curves(*self._curves, np.append(own, 0.0), eta, 0, problem.n)
+        return etas
+
+    def quadratic_form(self, matrix: Array) -> Array:
+        """b'Mb (K, n) for each linear predictor's row b of the design."""
+        problem, columns = self.problem, self.problem.columns
+        blocks = np.arange(self.plain).reshape(problem.outputs, -1)
+        result = np.array(
+            [np.einsum("jn,jn->n", matrix[np.ix_(own, own)] @ columns, columns) for own in blocks]
+        )
+        padded = np.pad(matrix, (0, 1))
+        across_cores(
+            lambda span: hats.add_quadratic_form(*self._curves, columns, padded, result, *span),
+            row_ranges(problem.n),
+            problem.n,
+        )
+        return result
+
+    def group_sums(self, rows: Array) -> Array:
+        """B'(rows) within each cluster, (clusters, slots)."""
+        groups = self.problem.groups
+        assert groups is not None
+        sums = np.zeros((groups.max() + 1, self.start[-1] + 1))
+        hats.group_sums(*self._curves, self.problem.columns, rows, groups, sums)
+        return sums[:, :-1]
+
     @property
     def _curves(self) -> tuple[Array, ...]:
         return self.position, self._by, self._by_row, self.start, self._output

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from shapegam.curve import Array
+from shapegam.estimation.linear import definite
 from shapegam.shapes import EITHER, Shape
 from shapegam.solvers.averaging import explore
 
@@ -115,12 +116,21 @@ def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
     return Prior(np.zeros(len(precision)), _floored(covariance, precision))
 
 
-def learn_prior(knots: Array, shape: Shape, precision: Array, moment: Array) -> Prior:
+def learn_prior(
+    knots: Array, shape: Shape, precision: Array, moment: Array, excess: Array | None
+) -> Prior:
     """The normal prior that stands for the average over all looks, weighted by their evidence.
 
     The log likelihood of increments d is moment'd - d'(precision)d / 2. The prior's covariance is
     the average one, and its mean makes the unconstrained fit equal the average fit.
+    `excess` is the variance, beyond what `precision` allows, of the data's value at each knot.
     """
+    stated = precision, moment
+    if excess is not None:
+        rises = np.diff(np.eye(len(knots)), axis=0)
+        doubt = np.eye(len(moment)) + precision @ (rises * excess) @ rises.T
+        both = np.linalg.solve(doubt, np.column_stack([precision, moment]))
+        precision, moment = definite((both[:, :-1] + both[:, :-1].T) / 2), both[:, -1]
     scale = _unit(knots)
     warped = _log_scale(scale)
     kinds = _kinds(scale) + ([] if warped is None else _kinds(warped))
@@ -129,12 +139,7 @@ def learn_prior(knots: Array, shape: Shape, precision: Array, moment: Array) -> 
     y = solve_triangular(whiten, moment, trans="T", check_finite=False)
     # Data with next to no noise are treated as slightly noisy, which keeps the sums in range.
     dimming = min(1.0, _CLEAREST / max(y @ y, 1.0))
-    whiten, y, precision, moment = (
-        whiten * dimming**0.5,
-        y * dimming**0.5,
-        precision * dimming,
-        moment * dimming,
-    )
+    whiten, y, precision = whiten * dimming**0.5, y * dimming**0.5, precision * dimming
     signal = max(y @ y - len(y), 0.0) + 4
     smallest = min(_SMOOTHEST * signal, 0.3)
     sizes = np.geomspace(
@@ -168,4 +173,5 @@ def learn_prior(knots: Array, shape: Shape, precision: Array, moment: Array) -> 
     estimate = weight @ estimates
     covariance = np.tensordot(weight, covariances, 1) + (features.T * (weight @ squares)) @ features
     covariance = _floored(covariance, precision)
-    return Prior(estimate - covariance @ (moment - precision @ estimate), covariance)
+    pull = dimming * (stated[1] - stated[0] @ estimate)
+    return Prior(estimate - covariance @ pull, covariance)

@@ -10,7 +10,10 @@ from shapegam.curve import Array
 from shapegam.estimation import cones, priors
 from shapegam.estimation.irls import Working
 from shapegam.estimation.knots import smooth_knots
+from shapegam.estimation.linear import definite, invert
 from shapegam.estimation.native import Solver
+from shapegam.estimation.noise import Noise
+from shapegam.estimation.term_noise import curve_scales
 from shapegam.problem import Problem, Variable
 from shapegam.program import Component, Program, Solution
 from shapegam.shapes import SHAPES
@@ -29,22 +32,8 @@ class Smoothed:
     separable: bool = False
 
 
-def invert(matrix: Array) -> Array:
-    """The inverse of a positive semidefinite matrix, huge but finite along its null space."""
-    if not len(matrix):
-        return matrix
-    scale = 1 / np.sqrt(np.maximum(np.diag(matrix), 1e-150))
-    scaling = np.outer(scale, scale)
-    for jitter in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):
-        factor, failed = lapack.dpotrf(matrix * scaling + jitter * np.eye(len(scale)), lower=True)
-        if not failed:
-            break
-    half = lapack.dpotri(factor, lower=True)[0]
-    return (half + np.tril(half, -1).T) * scaling
-
-
 def _first_component(problem: Problem, variable: Variable, label: str, curves: int) -> Component:
-    knots = smooth_knots(variable, problem.n, curves)
+    knots = smooth_knots(variable, problem.nobs, curves)
     if label == "lin":
         knots = np.unique(knots[[0, -1]])
     if variable.sp is None or len(knots) < 3:
@@ -93,8 +82,8 @@ class _Tuner:
         )
         return gram[self.free][:, self.free], moment[self.free]
 
-    def _install(self, chosen: dict[int, priors.Prior], dispersion: float) -> None:
-        for b, prior in chosen.items():
+    def _install(self, chosen: dict[int, tuple[priors.Prior, float]]) -> None:
+        for b, (prior, dispersion) in chosen.items():
             self.components[b] = _with_prior(self.components[b], prior, dispersion)
         self.solver.program = replace(self.solver.program, components=tuple(self.components))
 
@@ -103,9 +92,9 @@ class _Tuner:
         gram, _ = self._system(working)
         problem, knots = self.solver.problem, self.solver.layout.knots
         # With more curves than the rows can carry, each must start stiffer.
-        signal = max(300.0, problem.n) * min(1.0, problem.n / (8 * len(self.tuned))) ** 4
-        own = {b: _definite(gram[self.slots[b], self.slots[b]]) for b in self.tuned}
-        self._install({b: priors.pilot_prior(knots[b], own[b], signal) for b in self.tuned}, 1.0)
+        signal = max(300.0, problem.nobs) * min(1.0, problem.nobs / (8 * len(self.tuned))) ** 4
+        own = {b: definite(gram[self.slots[b], self.slots[b]]) for b in self.tuned}
+        self._install({b: (priors.pilot_prior(knots[b], own[b], signal), 1.0) for b in self.tuned})
 
     def learn(self, working: Working) -> float:
         """Choose each curve's prior given the others' present ones. Returns the deviance before."""
@@ -122,44 +111,33 @@ class _Tuner:
                 penalised[slots, slots] += root.T @ root
                 pulled[slots] += (root.T * component.anchor).sum(axis=1)
         inverse = invert(penalised)
-        coef, used = inverse @ pulled, float(np.vdot(inverse, gram))
+        coef, eta, layout = inverse @ pulled, working.eta, self.solver.layout
         if problem.family.quadratic:
-            deviance = max(
-                problem.null_deviance - coef @ (2 * moment - gram @ coef),
-                1e-10 * problem.null_deviance,
-            )
-            dispersion = deviance / max(problem.n - used, 1.0) or 1.0
-        else:
-            deviance, dispersion = (
-                problem.deviance(working.eta),
-                problem.dispersion(working.eta, used),
-            )
-            dispersion = dispersion if problem.family.has_dispersion else max(dispersion, 1.0)
+            self.table[:, gen.COEF] = 0.0
+            self.table[self.free, gen.COEF] = coef
+            eta = layout.predict(gen.to_values(self.table, layout.start, layout.share))
+        noise = Noise(layout, self.table, self.free, gram, inverse, eta)
+        scales = curve_scales(noise)
         chosen = {}
         for b in self.tuned:
             slots, component = self.slots[b], self.components[b]
             # What the data say about this curve once the other terms have had their share.
             marginal = invert(inverse[slots, slots])
-            precision = _definite(
+            precision = definite(
                 marginal - penalised[slots, slots] + gram[slots, slots], gram[slots, slots]
             )
             own_moment = marginal @ coef[slots] - pulled[slots] + moment[slots]
             knots = self.solver.layout.knots[b]
-            chosen[b] = priors.learn_prior(
-                knots, component.shape, precision / dispersion, own_moment / dispersion
+            excess = None
+            if noise.verdict.robust:
+                mass, local = noise.by_knot(b)
+                excess = np.maximum(local - scales[b], 0) / mass
+            prior = priors.learn_prior(
+                knots, component.shape, precision / scales[b], own_moment / scales[b], excess
             )
-        self._install(chosen, dispersion)
-        return float(deviance)
-
-
-def _definite(matrix: Array, like: Array | None = None) -> Array:
-    """A matrix that rounding, or knots without rows, left semidefinite, made definite."""
-    diagonal = np.diag(matrix if like is None else like)
-    padding = np.diag(np.maximum(diagonal, 1e-9 * diagonal.max()) + 1e-100)
-    for jitter in (1e-8, 1e-6, 1e-4, 1e-2, 1.0):
-        if not lapack.dpotrf(matrix + jitter * padding)[1]:
-            break
-    return matrix + jitter * padding
+            chosen[b] = prior, scales[b]
+        self._install(chosen)
+        return max(problem.deviance(noise.eta), 1e-10 * problem.null_deviance)
 
 
 def _classes_split(problem: Problem, solution: Solution) -> bool:
@@ -176,6 +154,8 @@ def _classes_split(problem: Problem, solution: Solution) -> bool:
 def _held_back(program: Program) -> Program:
     """The program with a weak ridge on whatever straight line was free."""
     problem, precision = program.problem, _SEPARATION_SPREAD**-2
+    if problem.cov_type == "weighted":  # the scale of sampling weights means nothing
+        precision *= problem.total_weight / problem.nobs
     ridge = np.full(len(problem.columns), precision)
     ridge[: problem.has_intercept] /= 100
     components = tuple(

@@ -32,7 +32,10 @@ def opposing_trend(
         (shape.bend, bowl, ("is concave", "is convex")),
     ):
         terms = score * trend
+        variance = np.sum(terms**2 / problem.copies[rows])
+        if problem.groups is not None:
+            variance = np.sum(np.bincount(problem.groups[rows], terms) ** 2)
         against = -sign * terms.sum() if abs(sign) == 1 else 0.0
-        if against > _STRONG * np.sqrt(terms @ terms) and against**2 > size * (weight @ trend**2):
+        if against > _STRONG * np.sqrt(variance) and against**2 > size * (weight @ trend**2):
             return words[sign < 0]
     return ""

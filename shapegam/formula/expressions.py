@@ -18,6 +18,7 @@ from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError, ShapeGAMError, suggestion
 from shapegam.formula.syntax import Atom, Token
 from shapegam.formula.table import Column, Table, read_column
+from shapegam.problem import written_out
 from shapegam.shapes import MENUS, SHAPES
 
 # The fixed list: all that a saved formula may call. Each works on one row at a time.
@@ -262,27 +263,35 @@ def literal(value: Any) -> str:
 class _Freezer(ast.NodeTransformer):
     """Fits stateful transforms, and turns summaries such as `x.mean()` into their values."""
 
-    def __init__(self, expression: Expression, table: Table) -> None:
-        self.expression, self.table = expression, table
+    def __init__(self, expression: Expression, table: Table, repeats: Array | None) -> None:
+        self.expression, self.given, self.repeats = expression, table, repeats
         self.learnt: list[Any] = []
 
-    def value(self, node: ast.AST, **more: Any) -> Any:
+    @cached_property
+    def table(self) -> Table:
+        """The rows to learn from, each as often as it stands."""
+        if self.repeats is None:
+            return self.given
+        return self.given.at(written_out(self.repeats, self.expression.label))
+
+    def value(self, node: ast.AST, table: Table, **more: Any) -> Any:
         old = self.expression
         outside = {**old.outside, **more}
         return Expression(
             old.label, ast.unparse(node), old.columns, tuple(self.learnt), outside
-        ).run(self.table)
+        ).run(table)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         name = ast.unparse(node.func)
         if name in ("Q", "C", *FUNCTIONS) or name.removeprefix("np.") in NUMPY_FUNCTIONS:
             return node
-        maker = getattr(self.value(node.func), "__patsy_stateful_transform__", None)
+        maker = getattr(self.value(node.func, self.given), "__patsy_stateful_transform__", None)
         if maker is None:
-            result = self.value(node)
-            summary = np.ndim(result) == 0 or len(result) != self.table.n
-            written = literal(result) if summary else ""
+            result = self.value(node, self.given)
+            if np.ndim(result) > 0 and len(result) == self.given.n:
+                return node
+            written = literal(self.value(node, self.table))
             return ast.parse(written, mode="eval").body if written else node
         transform = maker()
 
@@ -293,22 +302,25 @@ class _Freezer(ast.NodeTransformer):
                 if getattr(state, "dtype", None) == np.longdouble:
                     setattr(transform, key, state.astype(float))
 
-        self.value(ast.Call(ast.Name("_learn"), node.args, node.keywords), _learn=learn)
+        self.value(ast.Call(ast.Name("_learn"), node.args, node.keywords), self.table, _learn=learn)
         self.learnt.append(transform)
         node.func = ast.parse(f"learnt[{len(self.learnt) - 1}].transform", mode="eval").body
         return node
 
 
-def train(expression: Expression, table: Table) -> tuple[Expression, Contrasted | None]:
+def train(
+    expression: Expression, table: Table, repeats: Array | None
+) -> tuple[Expression, Contrasted | None]:
     """Freeze an expression on the training rows. A `C()` around it is returned apart."""
     if expression.bare:
         return expression, None
-    table = table.take(expression.complete(table))
-    freezer = _Freezer(expression, table)
+    complete = expression.complete(table)
+    table = table.take(complete)
+    freezer = _Freezer(expression, table, None if repeats is None else repeats[complete])
     tree = freezer.visit(ast.parse(expression.source, mode="eval").body)
     contrasted = None
     if isinstance(tree, ast.Call) and ast.unparse(tree.func) == "C" and tree.args:
-        contrasted, tree = freezer.value(tree), tree.args[0]
+        contrasted, tree = freezer.value(tree, table), tree.args[0]
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     outside = {name: value for name, value in expression.outside.items() if name in used}
     fields = (
@@ -320,6 +332,11 @@ def train(expression: Expression, table: Table) -> tuple[Expression, Contrasted 
     )
     trained = Expression(*fields)
     if (outside or not_on_the_list(trained)) and _depends_on_batch(trained, table):
+        if repeats is not None:
+            raise InputError(
+                f"{expression.label} depends on all the rows at once, so it cannot count "
+                "freq_weights. Compute it as a column."
+            )
         trained = Expression(*fields, whole_column=True)
     return trained, contrasted
 

@@ -170,7 +170,9 @@ def factor(expression: Expression, column: Column, levels: Sequence[Any] | None 
     return Feature(expression, "factor", found)
 
 
-def with_missing_level(feature: Feature, values: Array, as_level: bool) -> Feature:
+def with_missing_level(
+    feature: Feature, values: Array, as_level: bool, repeats: Array | None
+) -> Feature:
     """The feature with a stand-in for missing values, if there are any."""
     if not np.isnan(values).any():
         return feature
@@ -180,4 +182,7 @@ def with_missing_level(feature: Feature, values: Array, as_level: bool) -> Featu
         return replace(
             feature, levels=(*feature.levels, MISSING_LEVEL), fill=float(len(feature.levels))
         )
-    return replace(feature, fill=float(np.nanmean(values)))
+    counts = np.ones(len(values)) if repeats is None else repeats
+    return replace(
+        feature, fill=float(np.nansum(counts * values.T) / np.sum(counts * ~np.isnan(values.T)))
+    )

@@ -23,6 +23,7 @@ from shapegam.problem import Problem
 
 MAX_CELLS = 400_000_000
 MAX_LEVELS = 5_000
+_COMMON = 20  # rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,7 @@ class Frame:
     index: pd.Index
     used: Array
     incomplete: int
-
-    @property
-    def unweighted(self) -> int:
-        """The number of rows of weight zero."""
-        return len(self.used) - self.problem.n - self.incomplete
+    unweighted: int
 
 
 def build_frame(
@@ -49,6 +46,7 @@ def build_frame(
     scope: Mapping[str, Any],
     *,
     weights: Any = None,
+    freq_weights: Any = None,
     missing: str = "drop",
     event: Any = None,
     groups: Any = None,
@@ -63,23 +61,24 @@ def build_frame(
     """
     check_choice("missing", missing, MISSING_RULES)
     whole = Table(data)
-    named = {name for name in (weights, groups, reserved) if isinstance(name, str)}
+    named = {name for name in (weights, freq_weights, groups, reserved) if isinstance(name, str)}
     parsed = parse(formula, whole, scope, named)
     if all_open:
         parsed.open_main_effects()
     rules = _missing_rules(parsed, missing)
     expressions = {atom: untrained(atom, whole, scope) for atom in rules}
-    prior = read_weights(weights, whole)
+    prior, counts = read_weights(weights, whole), read_weights(freq_weights, whole, "freq_weights")
     clusters = None if groups is None else whole.vector(groups, "groups").as_labels().values
-    lacking = {"the weights": np.isnan(prior)} | (
+    lacking = {"the weights": np.isnan(prior + counts)} | (
         {} if clusters is None else {"the groups": np.isnan(clusters)}
     )
-    used, incomplete = _mask(whole, expressions, rules, missing, lacking, prior != 0)
-    table = whole.take(used)
+    weighted = (prior != 0) & (counts != 0)
+    used = _mask(whole, expressions, rules, missing, lacking, weighted)
+    table, repeats = whole.take(used), None if freq_weights is None else counts[used]
 
-    trained, _ = train(expressions[parsed.response], table)
+    trained, _ = train(expressions[parsed.response], table, repeats)
     response, y, classes = read_response(trained, table, family, event, weights is not None)
-    builder = _Builder(parsed, table, expressions, rules)
+    builder = _Builder(parsed, table, expressions, rules, repeats)
     modelled = classes[:-1] if family.name == "multinomial" else ()
     blocks, terms = builder.plan(modelled, smooth)
     spec = Spec(
@@ -94,6 +93,7 @@ def build_frame(
         weights if isinstance(weights, str) else None,
         groups if isinstance(groups, str) else None,
         smooth,
+        freq_weights if isinstance(freq_weights, str) else None,
     )
     if len(spec.names) * table.n > MAX_CELLS:
         raise InputError(
@@ -101,22 +101,27 @@ def build_frame(
             f"{MAX_CELLS:,} cells. Use fewer levels, interactions or rows."
         )
     rows = Rows(spec, table.n, None, dict(enumerate(builder.values)))
-    problem = rows.problem(y, prior[used], family, None if clusters is None else clusters[used])
-    return Frame(spec, problem, rows, table.index, used, incomplete)
+    clusters = None if clusters is None else clusters[used]
+    problem = rows.problem(y, prior[used], family, clusters, repeats)
+    incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
+    return Frame(spec, problem, rows, table.index, used, incomplete, int((~weighted).sum()))
 
 
 def frame_for(spec: Spec, family: Family, data: Any) -> Frame:
     """The complete rows of a table, with its response, under a specification already learnt."""
     whole = Table(data)
     prior = read_weights(spec.weights, whole)
+    counts = read_weights(spec.freq_weights, whole, "freq_weights")
     needed = [feature for feature in (spec.response, *spec.features) if feature.fill is None]
     complete = np.logical_and.reduce([feature.expression.complete(whole) for feature in needed])
-    used = complete & (prior > 0)
+    used = complete & (prior * counts > 0)
     table = whole.take(used)
     clusters = None if spec.groups is None else table[spec.groups].as_labels().values
     rows = Rows(spec, table.n, table, {})
-    problem = rows.problem(spec.response.encode(table), prior[used], family, clusters)
-    return Frame(spec, problem, rows, table.index, used, int((~complete).sum()))
+    repeats = None if spec.freq_weights is None else counts[used]
+    problem = rows.problem(spec.response.encode(table), prior[used], family, clusters, repeats)
+    dropped = int((~complete).sum()), int((complete & ~used).sum())
+    return Frame(spec, problem, rows, table.index, used, *dropped)
 
 
 def _missing_rules(parsed: Parsed, missing: str) -> dict[Atom, str]:
@@ -137,8 +142,8 @@ def _mask(
     missing: str,
     lacking: dict[str, Array],
     weighted: Array,
-) -> tuple[Array, int]:
-    """The rows to use, and how many of positive weight were incomplete."""
+) -> Array:
+    """The rows to use."""
     strict = set(lacking) if missing == "raise" else set()
     for atom, expression in expressions.items():
         if rules[atom] != "level" and not (complete := expression.complete(table)).all():
@@ -167,7 +172,7 @@ def _mask(
         raise InputError(
             f"No rows are left of {table.n}: {'; '.join(causes) or 'the table is empty'}.{advice}"
         )
-    return used, int(incomplete.sum())
+    return used
 
 
 class _Builder:
@@ -179,8 +184,10 @@ class _Builder:
         table: Table,
         expressions: dict[Atom, Expression],
         rules: dict[Atom, str],
+        repeats: Array | None,
     ) -> None:
         self.parsed, self.table, self.expressions, self.rules = parsed, table, expressions, rules
+        self.repeats = repeats
         self.features: list[Feature] = []
         self.values: list[Array] = []
         self.contrasts: dict[int, Any] = {}
@@ -191,7 +198,7 @@ class _Builder:
         """The number of an atom's feature. `numeric` names the function that needs an order."""
         if (atom, bool(numeric)) in self.known:
             return self.known[atom, bool(numeric)]
-        expression, contrasted = train(self.expressions[atom], self.table)
+        expression, contrasted = train(self.expressions[atom], self.table, self.repeats)
         column = expression.evaluate(self.table)
         if numeric:
             feature = _ordered(expression, column, levels, numeric)
@@ -200,9 +207,11 @@ class _Builder:
             self.contrasts[len(self.features)] = contrasted.contrast
         elif column.labelled:
             column = column if column.kind == "boolean" else column.as_labels()
-            features.check_factor(expression.label, column, atom in self.parsed.dotted)
+            features.check_factor(
+                expression.label, self._counted(column), atom in self.parsed.dotted
+            )
             if column.kind == "text":
-                features.check_spelling(expression.label, column)
+                features.check_spelling(expression.label, self._counted(column))
             feature = features.factor(expression, column, column.levels)
         else:
             feature = Feature(expression, column.kind)
@@ -211,15 +220,22 @@ class _Builder:
                 f"{feature.label} has {len(feature.levels):,} levels; the limit is {MAX_LEVELS:,}."
             )
         if column.kind == "number" and atom in self.parsed.dotted:
-            features.check_not_row_number(expression.label, column)
+            features.check_not_row_number(expression.label, self._counted(column))
         values = feature.numbers(column, self.table).copy()  # the user may edit the table later
         if self.rules[atom] == "level":
             feature = features.with_missing_level(
-                feature, values, feature.kind == "factor" and not numeric
+                feature, values, feature.kind == "factor" and not numeric, self.repeats
             )
         self.features.append(feature)
         self.values.append(values)
         return self.known.setdefault((atom, bool(numeric)), len(self.features) - 1)
+
+    def _counted(self, column: Column) -> Column:
+        """The column with repeated rows repeated, though only as far as tells rare from common."""
+        if self.repeats is None:
+            return column
+        times = np.minimum(self.repeats, _COMMON).astype(np.intp)
+        return replace(column, values=np.repeat(column.values, times, axis=0))
 
     def plan(self, classes: tuple[Any, ...], smooth: bool) -> tuple[list[Block], list[ShapeTerm]]:
         """The parametric blocks, and a shape term for each request, level and class."""

@@ -90,19 +90,22 @@ def _classes(label: str, levels: tuple[Any, ...], family: Family, event: Any) ->
     return tuple(sorted(levels, key=lambda level: level == plain(event)))
 
 
-def read_weights(weights: Any, table: Table) -> Array:
-    """Prior weights, NaN where missing."""
+def read_weights(weights: Any, table: Table, argument: str = "weights") -> Array:
+    """Weights, NaN where missing."""
     if weights is None:
         return np.ones(table.n)
-    column = table.vector(weights, "weights")
-    name = f"weights={weights!r}" if isinstance(weights, str) else "weights"
+    column = table.vector(weights, argument)
+    name = f"{argument}={weights!r}" if isinstance(weights, str) else argument
     if column.kind not in ("number", "boolean"):
         raise features.not_numbers(name, column)
-    bad = (column.values < 0) | np.isinf(column.values)
-    if bad.any():
-        raise InputError(
-            f"{name} is {column.values[bad][0]:g} in row "
-            f"{table.index[bad].tolist()[0]!r}; weights must "
-            "be finite and not negative. A weight of 0 leaves a row out."
-        )
-    return column.values
+    values = column.values
+    rules = [((values < 0) | np.isinf(values), "be finite and not negative. 0 leaves a row out")]
+    if argument == "freq_weights":
+        rules.append((values != np.rint(values), "be whole counts of rows. Others go in weights="))
+    for broken, rule in rules:
+        if (bad := broken & ~np.isnan(values)).any():
+            raise InputError(
+                f"{name} is {values[bad][0]:.12g} in row {table.index[bad].tolist()[0]!r}; "
+                f"{argument} must {rule}."
+            )
+    return values

@@ -66,6 +66,7 @@ class Spec:
     weights: str | None
     groups: str | None
     smooth: bool
+    freq_weights: str | None
 
     @cached_property
     def names(self) -> list[str]:
@@ -143,7 +144,12 @@ class Rows:
         return matrix
 
     def problem(
-        self, response: Array, weights: Array, family: Family, clusters: Array | None
+        self,
+        response: Array,
+        weights: Array,
+        family: Family,
+        clusters: Array | None,
+        repeats: Array | None,
     ) -> Problem:
         """The arrays for the layers below, given the response feature's numbers."""
         spec = self.spec
@@ -164,7 +170,10 @@ class Rows:
         )
         groups = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
         offset = np.tile(self.offset(), (len(y), 1))
-        return Problem(y, weights, offset, family, self.columns(), variables, groups, spec.smooth)
+        weights = weights if repeats is None else weights * repeats
+        return Problem(
+            y, weights, offset, family, self.columns(), variables, groups, spec.smooth, repeats
+        )
 
     def offset(self) -> Array:
         """The sum of the offsets."""

@@ -186,11 +186,13 @@ class Table:
 
     def take(self, keep: Array) -> "Table":
         """The rows where `keep` is true."""
-        if keep.all():
-            return self
+        return self if keep.all() else self.at(np.flatnonzero(keep))
+
+    def at(self, rows: Array) -> "Table":
+        """The rows at these positions."""
         part = object.__new__(Table)
-        part._parent, part._rows, part._read = self, np.flatnonzero(keep), {}
-        part.names, part.n = self.names, int(keep.sum())
+        part._parent, part._rows, part._read = self, rows, {}
+        part.names, part.n = self.names, len(rows)
         return part
 
     def __getitem__(self, name: str) -> Column:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from shapegam.errors import InputError, listing
-from shapegam.resampling import simulated_p_value
+from shapegam.comparison import robust_p_value, simulated_p_value
+from shapegam.errors import EvidenceWarning, InputError, listing, warn
 from shapegam.results.fit import Fit
+from shapegam.uncertainty import Uncertainty
 
 
 def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None) -> pd.DataFrame:
@@ -16,7 +17,8 @@ def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None)
 
     Parametric models get the classical F or chi-square test. With shape terms no such
     distribution holds, so responses are drawn from the smaller fit and both are refitted,
-    searches included; the p-value is then at least 1 / (runs + 1).
+    searches included; the p-value is then at least 1 / (runs + 1). Both kinds allow for
+    the noise that the larger fit's summary names.
 
     Parameters
     ----------
@@ -46,7 +48,9 @@ def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None)
 def _check_nested(small: Fit, large: Fit) -> None:
     first, second = small._training(None).problem, large._training(None).problem
     if first.n != second.n or not (
-        np.array_equal(first.y, second.y) and np.array_equal(first.weights, second.weights)
+        np.array_equal(first.y, second.y)
+        and np.array_equal(first.weights, second.weights)
+        and np.array_equal(first.copies, second.copies)
     ):
         raise InputError(
             f"The fits differ in response, weights or rows ({first.n} and {second.n}). Drop "
@@ -57,6 +61,10 @@ def _check_nested(small: Fit, large: Fit) -> None:
             "The fits have different families or links, "
             f"{small.family.name} and {large.family.name}."
         )
+    if small._model.options.cov_type != large._model.options.cov_type or not np.array_equal(
+        first.groups, second.groups
+    ):
+        raise InputError("The fits differ in cov_type or groups. Give both the same.")
     columns = [
         {c for feature in fit._model.spec.features for c in feature.expression.columns}
         for fit in (small, large)
@@ -72,6 +80,11 @@ def _p_value(
     small: Fit, large: Fit, largest: Fit, runs: int, seed: int, n_jobs: int | None
 ) -> float:
     _check_nested(small, large)
+    assert isinstance(large._inference, Uncertainty)  # a loaded model has been refused
+    problems, noise = (
+        [fit._training(None).problem for fit in (small, large)],
+        large._inference.noise,
+    )
     if not (small._model.spec.terms or large._model.spec.terms):
         df, gain = round(large.edf - small.edf), max(small.deviance - large.deviance, 0.0)
         if df <= 0:
@@ -79,12 +92,23 @@ def _p_value(
                 f"{large.formula!r} adds nothing to {small.formula!r}. Put the smallest first."
             )
         if large.family.estimated:  # the deviances are then on different scales
-            return float(special.chdtrc(df, max(2 * (large.loglik - small.loglik), 0.0)))
+            gain = max(2 * (large.loglik - small.loglik), 0.0) * large.dispersion
+        if noise.verdict.robust:
+            p_value = robust_p_value(problems[0], problems[1], gain, df, noise)
+            if np.isnan(p_value):
+                warn(
+                    f"{large.formula!r} has no p-value: too few rows or clusters are left to "
+                    "measure the noise in what it adds.",
+                    EvidenceWarning,
+                )
+            return p_value
+        if large.family.estimated:
+            return float(special.chdtrc(df, gain / large.dispersion))
         if large.family.has_dispersion:
             return float(
                 special.fdtrc(df, largest.nobs - largest.edf, gain / df / largest.dispersion)
             )
         return float(special.chdtrc(df, gain))
-    models = [(fit._training(None).problem, fit._model.options) for fit in (small, large)]
-    eta = small._model.link(small._training(None).rows)
-    return simulated_p_value(models, small.family, eta, small.dispersion, runs, seed, n_jobs)
+    models = list(zip(problems, (small._model.options, large._model.options), strict=True))
+    null = small.family, small._model.link(small._training(None).rows), small.dispersion
+    return simulated_p_value(models, null, noise, runs, seed, n_jobs)

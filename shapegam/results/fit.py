@@ -107,9 +107,9 @@ class Fit(Summarised):
         self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
     ) -> pd.DataFrame:
         """`fit`, `lower` and `upper` for the mean response, or a new row (kind="prediction")."""
-        posterior, dispersion = self._posterior, self.dispersion
+        posterior, statistics = self._posterior, self._inference.statistics
         return intervals.prediction_intervals(
-            self._model, posterior, dispersion, *self._rows(newdata), level, kind
+            self._model, posterior, statistics, *self._rows(newdata), level, kind
         )
 
     def term_tests(self) -> pd.DataFrame:
@@ -216,7 +216,8 @@ class Fit(Summarised):
             return tables.by_class(
                 model, np.vstack([raw, -raw.sum(axis=0)]), frame.index, "residual"
             )
-        squares = problem.weights * np.maximum(model.family.unit_deviance(problem.y, eta), 0)
+        unit = np.maximum(model.family.unit_deviance(problem.y, eta), 0)
+        squares = problem.per_copy(problem.weights) * unit
         return tables.by_class(model, np.sign(raw) * np.sqrt(squares), frame.index, "residual")
 
     @property
@@ -266,7 +267,7 @@ class Fit(Summarised):
 
     @property
     def nobs(self) -> int:
-        """The number of rows used."""
+        """The number of rows used, each counted as often as `freq_weights` says."""
         return self._model.nobs
 
     @property
@@ -327,7 +328,7 @@ def model_of(
         aliased=outcome.aliased,
         deviance=max(outcome.deviance, 0.0),
         objective=outcome.deviance / (2 * problem.total_weight) + cost,
-        nobs=problem.n,
+        nobs=problem.nobs,
         incomplete=frame.incomplete,
         unweighted=frame.unweighted,
         converged=outcome.converged,

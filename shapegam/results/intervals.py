@@ -20,16 +20,16 @@ from shapegam.problem import Axis
 from shapegam.results.model import Model
 from shapegam.results.tables import with_class
 from shapegam.shapes import SHAPES
-from shapegam.uncertainty import Posterior
+from shapegam.uncertainty import Posterior, Statistics
 
 _DRAWS = 4_000
 
 
-def critical_value(level: float, df: float) -> float:
+def critical_value(level: float, df: Any) -> Any:
     """The two-sided quantile of Student's t, or of the normal for infinite df."""
     if not (isinstance(level, Real) and 0 < level < 1):
         raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
-    return float(special.stdtrit(df, (1 + level) / 2))
+    return special.stdtrit(df, (1 + level) / 2)
 
 
 def coefficient_table(model: Model, posterior: Posterior | None, level: float) -> pd.DataFrame:
@@ -38,7 +38,7 @@ def coefficient_table(model: Model, posterior: Posterior | None, level: float) -
     names = [
         with_class(model, name, k) for k in range(len(model.beta)) for name in model.spec.names
     ]
-    error, centre, df = np.full(len(estimate), np.nan), estimate, np.inf
+    error, centre, df = np.full(len(estimate), np.nan), estimate, np.full(len(estimate), np.inf)
     if posterior is not None and posterior.adjusted:
         unknown = model.aliased.copy()
         unknown[[column for term in model.spec.terms for column in term.columns]] = True
@@ -46,7 +46,7 @@ def coefficient_table(model: Model, posterior: Posterior | None, level: float) -
         error = np.sqrt(
             np.where(np.tile(unknown, len(model.beta)) | (variance <= 0), np.nan, variance)
         )
-        centre, df = posterior.beta.ravel(), posterior.df
+        centre, df = posterior.beta.ravel(), posterior.beta_df
     margin, statistic = critical_value(level, df) * error, centre / error
     columns = {
         "estimate": estimate,
@@ -105,7 +105,7 @@ def _reference_rows(
 def prediction_intervals(
     model: Model,
     posterior: Posterior,
-    dispersion: float,
+    statistics: Statistics,
     rows: Rows,
     index: Any,
     level: float,
@@ -126,11 +126,15 @@ def prediction_intervals(
             )
         return _class_intervals(model, posterior, rows, index, eta, critical)
     centre, error = _reference_rows(model, posterior, rows, np.ones((1, rows.n)))
-    fit = family.mean(eta[0])
+    fit, dispersion = family.mean(eta[0]), statistics.dispersion
+    if family.name == "poisson":
+        dispersion = max(posterior.dispersion, 1.0)
     if kind == "confidence":
         ends = [family.mean(centre + sign * critical * error) for sign in (-1, 1)]
     elif family.quadratic:
-        ends = [centre + sign * critical * np.sqrt(error**2 + dispersion) for sign in (-1, 1)]
+        df = max(model.nobs - statistics.total_edf, 1.0)
+        margin = np.hypot(critical * error, critical_value(level, df) * np.sqrt(dispersion))
+        ends = [centre - margin, centre + margin]
     else:
         known, ends = np.isfinite(centre), [np.full(rows.n, np.nan), np.full(rows.n, np.nan)]
         for end, chance in zip(ends, ((1 - level) / 2, (1 + level) / 2), strict=True):

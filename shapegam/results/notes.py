@@ -16,7 +16,7 @@ Note = tuple[type[errors.ShapeGAMWarning] | None, str]
 
 def notes_for(frame: Frame, outcome: Outcome, options: Options) -> list[Note]:
     """Every note on a fit."""
-    notes = [*_fit_notes(frame, outcome), *_leakage(frame, outcome)]
+    notes = [*_fit_notes(frame, outcome), *_leakage(frame, outcome), *_influence(frame, outcome)]
     if outcome.choice is not None:
         notes += _choice_notes(frame, outcome.choice, options)
     return notes
@@ -108,11 +108,12 @@ def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[No
                 f"{labels[j]} is labelled {choice.pattern[j]}, but a free curve fits "
                 f"it clearly better than any of {menu}. Try s().",
             )
-    for j, dropped in choice.unsupported.items():
+    if choice.undecided:
         yield (
-            None,
-            f"{labels[j]}: {' and '.join(dropped)} ruled out, since the gain "
-            "rests on a few rows or on uneven noise.",
+            errors.EvidenceWarning,
+            f"There are too few {'clusters' if options.cov_type == 'cluster' else 'rows'} to tell "
+            f"an effect of {errors.listing(labels[j] for j in choice.undecided)} from noise, so "
+            "'zero' means undecided, not absent. To keep such a term, give it a shape.",
         )
     if choice.mixed:
         shares = ", ".join(
@@ -131,10 +132,22 @@ def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[No
         )
 
 
+def _influence(frame: Frame, outcome: Outcome) -> Iterator[Note]:
+    if outcome.dominant:
+        rows = frame.index[list(outcome.dominant)].tolist()
+        subject = "Row {} dominates" if len(rows) == 1 else "Rows {} dominate"
+        yield (
+            errors.InfluenceWarning,
+            f"{subject.format(errors.listing(rows))} the fit: far from the other rows' pattern, "
+            "and with more pull than they can balance. Check for a typing error or a code for "
+            "missing, and compare a fit without.",
+        )
+
+
 def _leakage(frame: Frame, outcome: Outcome) -> Iterator[Note]:
     """A near-perfect fit that one column under `.` gives by itself."""
     spec, problem = frame.spec, frame.problem
-    if not spec.dotted or outcome.penalised or problem.n < 20:
+    if not spec.dotted or outcome.penalised or problem.nobs < 20:
         return
     mean = np.average(problem.y, axis=1, weights=problem.weights)[:, None]
     misfit = np.sum((problem.y - outcome.family.mean(outcome.eta)) ** 2)

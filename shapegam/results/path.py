@@ -167,7 +167,7 @@ class Path(Summarised):
     def _heading(self) -> list[Section]:
         frame, options = self._frame, self._options
         lines = report.heading_lines(
-            frame.spec, frame.problem.family, frame.problem.n, frame.incomplete, frame.unweighted
+            frame.spec, frame.problem.family, frame.problem.nobs, frame.incomplete, frame.unweighted
         )
         penalty = (
             f"Penalty: {options.penalty}; {len(self._points)} alphas from {self.alphas[0]:.4g} "

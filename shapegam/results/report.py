@@ -12,6 +12,7 @@ from shapegam.families import Family
 from shapegam.formula.spec import Spec
 from shapegam.results.intervals import coefficient_table
 from shapegam.results.model import Model
+from shapegam.results.noise_line import noise_line
 from shapegam.results.summary import Section, Summary
 from shapegam.uncertainty import Posterior, Statistics
 
@@ -29,12 +30,13 @@ class Selection:
     optimal, nodes
         Whether branch and bound proved the pattern, and how many nodes it visited.
     alpha, dispersion
-        The penalty (None for the calibrated costs), and the dispersion that scaled those costs.
+        The penalty (None for the calibrated costs), and the dispersion of a typical row.
     norm_bound
         The B within which an outside solver's proof holds.
     margins
         For each open term: the next best shape, how much worse its objective is (`margin`), the
-        same in deviance / dispersion (`evidence`), and whether the choice is `weak`.
+        `dispersion` that scaled the term's costs, the margin in deviance / dispersion
+        (`evidence`), and whether the choice is `weak`.
     """
 
     method: str
@@ -55,12 +57,14 @@ def selection_of(model: Model) -> Selection | None:
     if choice is None:
         return None
     margin = np.array([each.margin for each in choice.margins.values()])
-    evidence = 2 * choice.total_weight * margin / choice.dispersion
+    dispersion = np.array([each.dispersion for each in choice.margins.values()])
+    evidence = 2 * choice.total_weight * margin / dispersion
     margins = pd.DataFrame(
         {
             "shape": [model.labels[j] for j in choice.margins],
             "runner_up": [each.runner_up for each in choice.margins.values()],
             "margin": margin,
+            "dispersion": dispersion,
             "evidence": evidence,
             "weak": evidence < WEAK_MARGIN,
         },
@@ -153,6 +157,11 @@ def _method_line(model: Model) -> str:
     return line
 
 
+def _too_few(model: Model) -> str:
+    units = "rows" if model.options.cov_type != "cluster" else "clusters"
+    return f"too few {units} are left to measure the noise"
+
+
 def _terms_section(
     model: Model, statistics: Statistics, tests: tuple[TermTest, ...], selection: Selection | None
 ) -> Section:
@@ -174,7 +183,9 @@ def _terms_section(
     lines = []
     if selection is not None:
         margins = selection.margins.reindex(table.index)
-        table["runner-up"], table["margin"] = margins["runner_up"].fillna(""), margins["evidence"]
+        beaten = margins["evidence"] < 0
+        table["runner-up"] = margins["runner_up"].fillna("")
+        table["margin"] = margins["evidence"].mask(beaten)
         table[""] = np.where(margins["weak"].eq(True), "weak", "")
         lines.append(_selection_line(selection, model.options.solver))
         lines.append(
@@ -182,6 +193,18 @@ def _terms_section(
             "Discovered shapes have no p-values, because the search "
             "has used the evidence; see bootstrap()."
         )
+        if beaten.any():
+            lines.append(
+                f"The runner-up scores better for {listing(table.index[beaten])}, so there is no "
+                "margin. A fit with method='search' would take it."
+            )
+    untested = [
+        term.label
+        for term, label, test in zip(terms, model.labels, tests, strict=True)
+        if len(term.menu) == len(term.features) == 1 and label != "zero" and np.isnan(test.p_effect)
+    ]
+    if untested and not model.penalty:
+        lines.append(f"No p-values for {listing(untested)}: {_too_few(model)}.")
     absent = table["shape"] == "zero"
     if absent.sum() > 12:
         lines.insert(0, f"{absent.sum():,} terms are zero: {listing(table.index[absent])}.")
@@ -215,14 +238,17 @@ def _selection_line(selection: Selection, solver: str) -> str:
 
 
 def _parametric_section(model: Model, posterior: Posterior | None) -> Section:
-    statistic = "t" if posterior is not None and np.isfinite(posterior.df) else "z"
+    df = np.array([np.inf]) if posterior is None else posterior.beta_df
+    statistic = "t" if np.isfinite(df).any() else "z"
     names = {
         "estimate": "estimate",
         "std_error": "std. error",
         "statistic": statistic,
         "p_value": "p-value",
     }
-    table = coefficient_table(model, posterior, 0.95)[list(names)].rename(columns=names)
+    whole = table = coefficient_table(model, posterior, 0.95)[list(names)].rename(columns=names)
+    if posterior is not None and posterior.verdict.robust and statistic == "t":
+        table.insert(3, "df", np.where(table[statistic].isna(), np.nan, df.round(1)))
     table = table[table.notna().all(axis=1) | (table["estimate"] != 0)].dropna(axis=1, how="all")
     lines = []
     if posterior is None:
@@ -238,8 +264,10 @@ def _parametric_section(model: Model, posterior: Posterior | None) -> Section:
             "Errors and tests come from the model with every discovered term "
             "left free, so they allow for the search."
         )
-    if model.options.cov_type:
-        lines.append(f"Standard errors are robust ({model.options.cov_type}).")
+    if posterior is not None and posterior.adjusted:
+        unknown = np.isnan(posterior.beta_variance) & ~np.tile(model.aliased, len(model.beta))
+        if unknown.any():
+            lines.append(f"No errors for {listing(whole.index[unknown])}: {_too_few(model)}.")
     return Section("Parametric terms", table, tuple(lines))
 
 
@@ -254,7 +282,8 @@ def fit_summary(
     heading = heading_lines(
         model.spec, model.family, model.nobs, model.incomplete, model.unweighted
     )
-    sections = [Section(lines=(*heading, _method_line(model))), *dot_section(model.spec)]
+    noise = [] if posterior is None else [noise_line(model, posterior.verdict)]
+    sections = [Section(lines=(*heading, _method_line(model), *noise)), *dot_section(model.spec)]
     if model.spec.terms:
         sections.append(_terms_section(model, statistics, tests, selection_of(model)))
     if model.beta.size:

@@ -19,6 +19,7 @@ from shapegam import families
 from shapegam.curve import Curve, Planes
 from shapegam.errors import InputError, ShapeGAMError, ShapeGAMWarning, listing, warn
 from shapegam.estimation.significance import TermTest
+from shapegam.estimation.verdict import Verdict
 from shapegam.formula.expressions import TRANSFORMS, Expression, not_on_the_list, restored
 from shapegam.formula.features import Feature
 from shapegam.formula.spec import Block, ShapeTerm, Spec
@@ -27,7 +28,7 @@ from shapegam.results.model import Model
 from shapegam.selection.choose import Choice, Margin
 from shapegam.uncertainty import Posterior, Statistics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,6 +57,7 @@ _RECORDS = {
         Statistics,
         Posterior,
         TermTest,
+        Verdict,
     )
 }
 _TRANSFORMS = {name: function.__patsy_stateful_transform__ for name, function in TRANSFORMS.items()}
@@ -205,6 +207,20 @@ def _decode_expression(
     return expression
 
 
+def _from_version_1(model: dict[str, Any], inference: dict[str, Any]) -> None:
+    """Add what version 2 records about noise. Version 1 took `cov_type` at its word."""
+    model["spec"]["freq_weights"] = None
+    if choice := model["choice"]:
+        del choice["unsupported"]  # the notes hold the same in words
+        for _, margin in choice["margins"]["items"]:
+            margin["dispersion"] = choice["dispersion"]
+    if posterior := inference["posterior"]:
+        size, df = len(posterior["beta_variance"]["values"]), _decode(posterior["df"], {})
+        posterior["beta_df"] = _encode(np.full(size, df))
+        posterior["verdict"] = _encode(Verdict(model["options"]["cov_type"] or "nonrobust"))
+        posterior["dispersion"] = inference["statistics"]["dispersion"]
+
+
 def _checksum(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -242,6 +258,8 @@ def load(file: str | os.PathLike[str], functions: Mapping[str, Any]) -> tuple[Mo
         content = {name: document[name] for name in ("model", "inference")}
         if document["sha256"] != _checksum(content):
             raise ValueError("its checksum does not match")
+        if document["version"] == 1:
+            _from_version_1(**content)
         model, stored = _decode(list(content.values()), functions)
         if not (isinstance(model, Model) and isinstance(stored, Stored)):
             raise ValueError("it holds no model")

@@ -33,7 +33,7 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
     best, scans = criterion.total(incumbent), fitter.scan(incumbent)
     # Deciding the variables that matter most first raises the bound soonest.
     order = sorted(range(len(incumbent)), key=lambda j: scans[j]["s"] - max(scans[j].values()))
-    room = min(fitter.problem.n * fitter.problem.outputs, _LARGEST_RELAXATION)
+    room = min(fitter.problem.nobs * fitter.problem.outputs, _LARGEST_RELAXATION)
 
     @cache
     def hull(j: int, labels: tuple[str, ...]) -> str:

@@ -1,77 +1,86 @@
-"""What each label costs. The objective is a pattern's value plus its labels' costs."""
+"""The objective of a pattern: its value plus its labels' costs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-from scipy.special import chdtri
-
+from shapegam.estimation.term_noise import TermNoise
+from shapegam.problem import Variable
+from shapegam.selection.costs import BEND_RATE, ENTRY_RATE, FREE_RATE, factor_costs, label_costs
 from shapegam.selection.fitter import Fitter, Pattern
-from shapegam.shapes import EITHER, SHAPES
+from shapegam.shapes import SHAPES
 
 Menus = tuple[tuple[str, ...], ...]
 
 
+def open_count(variables: Sequence[Variable]) -> int:
+    """The number of terms whose label is to be chosen."""
+    return max(sum(len(variable.menu) > 1 for variable in variables), 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Criterion:
-    """With `alpha`, each non-zero open term costs that; without, the calibrated costs apply."""
+    """With `alpha`, each non-zero open term costs that; without, the costs of costs.py apply.
+
+    `noise` is each variable's, and `gains` what its free curve explains of half the deviance.
+    """
 
     fitter: Fitter
     menus: Menus
     alpha: float | None
-    dispersion: float
+    noise: Sequence[TermNoise]
+    gains: Sequence[float] = ()
 
     @cached_property
-    def multiplicity(self) -> float:
-        """2 log p, for p open terms."""
-        return 2 * np.log(max(sum(len(v.menu) > 1 for v in self.fitter.variables), 1))
+    def entry_level(self) -> float:
+        """The chance that one useless term enters."""
+        return ENTRY_RATE / open_count(self.fitter.variables)
 
-    def default_cost(self, j: int, label: str) -> float:
-        """The calibrated cost, in units of deviance / dispersion; see docs/methods.md."""
-        fitter, shape = self.fitter, SHAPES[label]
-        log_n, knots = np.log(fitter.problem.n), len(fitter.knots[j])
-        if label == "zero":
-            return 0.0
-        line = log_n / 2 + self.multiplicity + 3
-        if fitter.variables[j].columns:  # as rare under noise as a line, on more degrees of freedom
-            return float(chdtri(knots - 1, np.exp(-line / 2) / np.sqrt(np.pi * line / 2)))
-        if label == "lin":
-            return line
-        bent = line + (log_n / 2 + 5 if fitter.exact[j] else log_n + 0.4)
-        if label == "s":
-            return bent + float(chdtri(max(knots - 3, 1), 0.004))
-        if shape.monotone_only:
-            return bent + (2 * log_n - 2 if fitter.exact[j] else knots / 2)
-        return bent if shape.slope == EITHER else bent - 2
+    @cached_property
+    def default_costs(self) -> list[dict[str, float]]:
+        """Each variable's cost of each label on its whole menu and of `s`, in half deviances."""
+        fitter, count = self.fitter, open_count(self.fitter.variables)
+        shared: dict[object, dict[str, float]] = {}
+        result = []
+        for j, (variable, noise) in enumerate(zip(fitter.variables, self.noise, strict=True)):
+            knots = len(fitter.knots[j])
+            exact = len(variable.axis.values) if fitter.exact[j] else knots
+            key = (variable.menu, knots, exact, bool(variable.columns), noise)
+            if key not in shared:
+                parts = (
+                    factor_costs(knots, count)
+                    if variable.columns
+                    else label_costs(variable.menu, knots, exact, count)
+                )
+                scales = noise.entry(self.entry_level), *map(noise.bend.at, (BEND_RATE, FREE_RATE))
+                shared[key] = {label: float(part @ scales) / 2 for label, part in parts.items()}
+            # A kink between knots lets a free curve win up to this share of the term's gain.
+            slack = self.gains[j] / max(knots - 1, 1) ** 3 if self.gains else 0.0
+            result.append(shared[key] | {"s": shared[key]["s"] + slack})
+        return result
 
     @cached_property
     def costs(self) -> list[dict[str, float]]:
         """Each variable's cost of each label, in half deviances. Ties go to the smaller cone."""
-        problem = self.fitter.problem
-        tie = 1e-11 * problem.null_deviance + 1e-300
-        shared: dict[object, dict[str, float]] = {}
-        result = []
-        for j, variable in enumerate(self.fitter.variables):
-            key = (
-                variable.menu,
-                self.fitter.exact[j],
-                len(self.fitter.knots[j]),
-                bool(variable.columns),
-            )
-            if key not in shared:
-                shared[key] = {
-                    label: self._cost(j, label) + tie * (SHAPES[label].size - 1)
-                    if len(variable.menu) > 1
-                    else 0.0
-                    for label in {*variable.menu, "s"}
-                }
-            result.append(shared[key])
-        return result
+        tie = 1e-11 * self.fitter.problem.null_deviance + 1e-300
+        return [
+            {
+                label: self._cost(j, label) + tie * (SHAPES[label].size - 1)
+                for label in variable.menu
+            }
+            if len(variable.menu) > 1
+            else {variable.menu[0]: 0.0}
+            for j, variable in enumerate(self.fitter.variables)
+        ]
 
     def _cost(self, j: int, label: str) -> float:
+        default = self.default_costs[j]
         if self.alpha is None:
-            return self.dispersion * self.default_cost(j, label) / 2
-        return self.alpha * self.fitter.problem.total_weight * (label != "zero")
+            return default[label]
+        cost = self.alpha * self.fitter.problem.total_weight * (label != "zero")
+        if label == "s" and self.fitter.variables[j].may_escape:  # else it would always win
+            cost += default["s"] - default["cvx"]
+        return cost
 
     def cost(self, pattern: Pattern) -> float:
         """The sum of the labels' costs."""
@@ -88,10 +97,6 @@ class Criterion:
             label if label in menu else menu[0]
             for label, menu in zip(labels, self.menus, strict=True)
         )
-
-    def with_menu(self, j: int, menu: tuple[str, ...]) -> "Criterion":
-        """The criterion with one variable's menu replaced."""
-        return replace(self, menus=(*self.menus[:j], menu, *self.menus[j + 1 :]))
 
     def inside(self, pattern: Pattern) -> "Criterion":
         """The criterion whose menus keep only the cones inside the pattern's."""

@@ -15,7 +15,6 @@ from shapegam.problem import Problem
 from shapegam.program import Component, Program, Solution, contribution
 from shapegam.selection.quadratic import Quadratic
 from shapegam.shapes import SHAPES
-from shapegam.solvers.generators import COEF
 
 Pattern = tuple[str, ...]
 
@@ -31,6 +30,19 @@ def changed(pattern: Pattern, *moves: tuple[int, str]) -> Pattern:
     return tuple(labels)
 
 
+def correlations(problem: Problem) -> Array:
+    """Absolute correlations between the variables' arguments, with a zero diagonal."""
+    stride = 1 + problem.n // 20_000
+    x = np.array([v.axis.times(v.axis.x)[::stride] for v in problem.variables])
+    copies = problem.copies[::stride]
+    x = (x - np.average(x, axis=1, weights=copies, keepdims=True)) * np.sqrt(copies)
+    x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-300)
+    x = x.astype(np.float32)
+    correlation = np.abs(x @ x.T)
+    np.fill_diagonal(correlation, 0)
+    return correlation
+
+
 class Fitter:
     """The value of a pattern is its least deviance / 2, plus the ridge outside the gaussian.
 
@@ -40,7 +52,7 @@ class Fitter:
     def __init__(self, problem: Problem, coarse: bool = False) -> None:
         self.problem, self.variables = problem, problem.variables
         self.exact = [not (coarse or v.smooth or v.columns) for v in self.variables]
-        self.knots = [coarse_knots(v, problem.n) for v in self.variables]
+        self.knots = [coarse_knots(v, problem.nobs) for v in self.variables]
         self.null = Working.at(problem)
         fisher = self.null.mean_weight * problem.n / problem.total_weight
         self.ridge = 0.0 if problem.family.quadratic else RIDGE * fisher
@@ -160,21 +172,9 @@ class Fitter:
 
     @cached_property
     def correlation(self) -> Array:
-        """Absolute correlations between the variables' arguments, with a zero diagonal."""
-        stride = 1 + self.problem.n // 20_000
-        x = np.array([v.axis.times(v.axis.x)[::stride] for v in self.variables])
-        x -= x.mean(axis=1, keepdims=True)
-        x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-300)
-        x = x.astype(np.float32)
-        correlation = np.abs(x @ x.T)
-        np.fill_diagonal(correlation, 0)
-        return correlation
+        """`correlations` of the problem."""
+        return correlations(self.problem)
 
-    def dispersion(self, pattern: Pattern) -> float:
-        """The dispersion at a pattern; never so small that rounding would pass for signal."""
-        problem, solution = self.problem, self.solution(pattern)
-        tables = (table for table in solution.generators if table is not None)
-        used = solution.beta.size + sum(np.count_nonzero(table[:, COEF]) for table in tables)
-        return max(
-            problem.dispersion(solution.eta, float(used)), 1e-9 * problem.null_deviance / problem.n
-        )
+    def free_gains(self, pattern: Pattern) -> list[float]:
+        """What each variable's free curve adds to the rest of a pattern."""
+        return [max(scan.values()) - scan["s"] for scan in self.scan(pattern)]

@@ -122,7 +122,7 @@ def lasso_pattern(criterion: Criterion, alpha: float | None, backend: Backend) -
             best, best_total, waited = replace(decoded, pattern=pruned), total, 0
         empty = empty or decoded.pattern
         waited += decoded.pattern != empty
-        crowded = sum(len(curve.knots) - 2 for curve in solution.curves) > fitter.problem.n / 3
+        crowded = sum(len(curve.knots) - 2 for curve in solution.curves) > fitter.problem.nobs / 3
         if waited > _PATIENCE or crowded:
             break
     assert best is not None

@@ -92,7 +92,8 @@ def _promising(criterion: Criterion, pattern: Pattern, moves: list[Move]) -> lis
         model.minimum(labels | dict(move))[0] + criterion.cost(changed(pattern, *move)) - now
         for move in moves
     ]
-    error = criterion.dispersion * (12 if any(fitter.exact) else 2)
+    dispersion = min(each.line.value for each in criterion.noise)
+    error = dispersion * (12 if any(fitter.exact) else 2)
     return [move for change, move in sorted(zip(changes, moves, strict=True)) if change < error]
 
 

@@ -116,3 +116,76 @@ def add_curves(
             cell = int(position[b, i])
             value = own[cell] + (position[b, i] - cell) * (own[cell + 1] - own[cell])
             row[i] += value * by[by_row[b], i] if by_row[b] >= 0 else value
+
+
+@kernel
+def add_quadratic_form(
+    position: Array,
+    by: Array,
+    by_row: Array,
+    start: Array,
+    output: Array,
+    columns: Array,
+    matrix: Array,
+    result: Array,
+    first: int,
+    stop: int,
+) -> None:
+    """Add b'Mb for each linear predictor's row b of the design, bar the parametric block."""
+    curves = len(position)
+    cell, low, high = np.empty(curves, np.int64), np.empty(curves), np.empty(curves)
+    for i in range(first, stop):
+        for a in range(curves):
+            whole = int(position[a, i])
+            scale = by[by_row[a], i] if by_row[a] >= 0 else 1.0
+            cell[a], high[a] = start[a] + whole, (position[a, i] - whole) * scale
+            low[a] = scale - high[a]
+            left, right, total = matrix[cell[a]], matrix[cell[a] + 1], 0.0
+            for j in range(len(columns)):
+                at = output[a] * len(columns) + j
+                total += 2 * columns[j, i] * (low[a] * left[at] + high[a] * right[at])
+            for b in range(a + 1):
+                if output[b] == output[a]:
+                    at = cell[b]
+                    pair = low[a] * (low[b] * left[at] + high[b] * left[at + 1])
+                    pair += high[a] * (low[b] * right[at] + high[b] * right[at + 1])
+                    total += pair if a == b else 2 * pair
+            result[output[a], i] += total
+
+
+@kernel
+def knot_sums(position: Array, rows: Array, size: int) -> Array:
+    """The rows' values, each shared between the knots on either side."""
+    sums = np.zeros(size + 1)
+    for i in range(len(position)):
+        cell = int(position[i])
+        high = (position[i] - cell) * rows[i]
+        sums[cell] += rows[i] - high
+        sums[cell + 1] += high
+    return sums[:size]
+
+
+@kernel
+def group_sums(
+    position: Array,
+    by: Array,
+    by_row: Array,
+    start: Array,
+    output: Array,
+    columns: Array,
+    rows: Array,
+    groups: Array,
+    sums: Array,
+) -> None:
+    """Add B'(rows) over each group to its row of `sums`."""
+    for k in range(len(rows)):
+        for j in range(len(columns)):
+            for i in range(len(groups)):
+                sums[groups[i], k * len(columns) + j] += columns[j, i] * rows[k, i]
+    for b in range(len(position)):
+        for i in range(len(groups)):
+            cell = int(position[b, i])
+            value = rows[output[b], i] * (by[by_row[b], i] if by_row[b] >= 0 else 1.0)
+            high = (position[b, i] - cell) * value
+            sums[groups[i], start[b] + cell] += value - high
+            sums[groups[i], start[b] + cell + 1] += high

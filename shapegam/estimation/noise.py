@@ -1,0 +1,269 @@
+"""How noisy a fit's data are, in any direction. Selection, smoothing and inference all ask here.
+
+A direction c (K, n) names the sum of c times the rows' scores. Its variance is the model's own or
+the empirical one, as verdict.py decides. A fit absorbs part of the noise, so empirical variances
+are scaled up by what it absorbs, and come with Satterthwaite's degrees of freedom. That is HC2
+for rows. For clusters it is Bell and McCaffrey's idea, applied to one direction at a time.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from shapegam.curve import Array
+from shapegam.estimation import cones
+from shapegam.estimation.layout import Layout
+from shapegam.estimation.verdict import Verdict, judge
+from shapegam.solvers import generators as gen
+from shapegam.solvers import hats
+
+# From so many clusters and degrees of freedom, the usual formula's 5% test errs in about 7%.
+_MANY_CLUSTERS, _ENOUGH_DF = 50, 15
+_SELF_FITTED = 0.01  # a row or cluster that keeps less of its own noise cannot show it
+_EXACT_WORK = 2e9  # operations, beyond which only a cluster's mean is followed through the fit
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The noise along m directions.
+
+    Attributes
+    ----------
+    covariance, model
+        (m, m): the covariance of their sums, and the model's at dispersion 1.
+    df
+        (m,): the degrees of freedom of each variance; 0 where the data cannot measure it.
+    retained
+        (m,): the share of each direction's noise that is left in the residuals.
+    """
+
+    covariance: Array
+    model: Array
+    df: Array
+    retained: Array
+
+    @property
+    def ratio(self) -> Array:
+        """Each direction's variance over the model's: its own dispersion."""
+        return np.diag(self.covariance) / np.maximum(np.diag(self.model), 1e-300)
+
+
+class Noise:
+    """The noise around a linear predictor `eta`.
+
+    `gram` is the information of the generators of `table` that `kept` marks, and `inverse` is its
+    penalised inverse.
+    """
+
+    def __init__(
+        self, layout: Layout, table: Array, kept: Array, gram: Array, inverse: Array, eta: Array
+    ) -> None:
+        self.layout, self.problem, self.eta = layout, layout.problem, eta
+        self._table, self._kept, self._gram, self._inverse = table, kept, gram, inverse
+        self.used = float(np.vdot(gram, inverse))
+        self.residual_df = max(self.problem.nobs - self.used, 0.0)
+
+    @cached_property
+    def _working(self) -> tuple[Array, Array]:
+        return self.problem.working(self.eta)
+
+    @cached_property
+    def weight(self) -> Array:
+        """Each row's Fisher weight in each linear predictor, (K, n)."""
+        return np.einsum("kkn->kn", self._working[0])
+
+    @cached_property
+    def squares(self) -> Array:
+        """Each row's squared scores (K, n), summed over its copies. A class's are known."""
+        if self.problem.cov_type == "weighted":
+            return self.problem.per_copy(self.problem.weights) * self.weight
+        return self.problem.per_copy(self._working[1] ** 2)
+
+    @cached_property
+    def dispersion(self) -> float:
+        """The model's own; never so small that rounding would pass for noise."""
+        problem = self.problem
+        if not problem.family.has_dispersion:
+            return 1.0
+        floor = 1e-10 * problem.null_deviance / problem.nobs
+        return max(problem.dispersion(self.eta, self.used), floor, 1e-100)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Which variance to use."""
+        if self.problem.cov_type is not None:
+            return Verdict(self.problem.cov_type, clusters=self.clusters)
+        rows = self.weight[0], self.squares[0]
+        return judge(self.problem, self.eta, *rows, self.dispersion, self.residual_df)
+
+    @cached_property
+    def overall(self) -> float:
+        """The dispersion of a typical row, under the verdict."""
+        if not self.verdict.robust:
+            return self.dispersion
+        ratio = float(self.squares.sum() / self.weight.sum()) * self._absorbed
+        return max(ratio, 1e-10 * self.problem.null_deviance / self.problem.nobs, 1e-100)
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of `overall`."""
+        known = self.verdict.rule == "weighted" or not (
+            self.verdict.robust or self.problem.family.has_dispersion
+        )
+        return np.inf if known else self.residual_df
+
+    @property
+    def _absorbed(self) -> float:
+        """The factor by which the fit shrinks an average squared score."""
+        if self.verdict.rule == "weighted":
+            return 1.0
+        return self.problem.nobs / max(self.problem.nobs - self.used / self.problem.outputs, 1.0)
+
+    def by_knot(self, b: int) -> tuple[Array, Array]:
+        """Around each knot of curve b: the rows' Fisher weight, and their dispersion."""
+        layout, variable = self.layout, self.layout.variables[b]
+        mass, seen = (
+            hats.knot_sums(
+                layout.position[b],
+                variable.axis.times(rows[variable.output], 2),
+                len(layout.knots[b]),
+            )
+            for rows in (self.weight, self.squares)
+        )
+        mass += 1e-9 * mass.sum() + 1e-100  # a knot may have no rows
+        return mass, seen / mass * self._absorbed
+
+    @cached_property
+    def _to_values(self) -> Array:
+        return cones.value_matrix(self._table, self.layout.start, self.layout.share)[:, self._kept]
+
+    @cached_property
+    def _row_retained(self) -> Array:
+        """1 - leverage, for one observation of each row."""
+        variances = self.layout.quadratic_form(self._to_values @ self._inverse @ self._to_values.T)
+        return 1 - self.problem.per_copy((self.weight * variances).mean(axis=0))
+
+    def _row_filling(self, conventional: bool) -> Array:
+        """The covariance (K, K, n) of each row's scores."""
+        problem, (weight, score) = self.problem, self._working
+        if not self.verdict.robust:
+            return self.dispersion * weight
+        if self.verdict.rule == "weighted":
+            return problem.per_copy(problem.weights) * weight
+        products = problem.per_copy(score[:, None] * score)
+        if conventional and self.verdict.rule == "HC1":
+            return products * (self._absorbed if problem.family.quadratic else 1.0)
+        shown = self._row_retained > _SELF_FITTED
+        scaled = products / np.maximum(self._row_retained, _SELF_FITTED)
+        return np.where(shown, scaled, self.overall * weight)
+
+    def filling(self) -> tuple[Array, float]:
+        """The covariance of the scores of all the slots, and the df of an overall mean."""
+        level = np.ones((1, *self.eta.shape))
+        if self.verdict.rule != "cluster":
+            gram = self.layout.products(self._row_filling(True), self.eta)[0]
+            return gram, float(self.along(level, conventional=True).df[0])
+        scores = self.layout.group_sums(self._working[1])
+        retained, df = (each[0] for each in self._cluster_design(level, True, 1)[1:])
+        if not df:  # each cluster has its own level, which hides no other direction's noise
+            retained, df = np.full(len(scores), 1 / self._usual_factor), len(scores) - 1.0
+        scores /= np.sqrt(np.maximum(retained, _SELF_FITTED))[:, None]
+        return scores.T @ scores, float(df)
+
+    def along(self, directions: Array, conventional: bool = False, among: int = 1) -> Spread:
+        """The noise along directions (m, K, n).
+
+        `conventional` keeps the familiar formulas and z tests where they serve: for "HC1", and
+        for many clusters of which none stands out. `among` counts these with any yet to come.
+        """
+        problem, count = self.problem, len(directions)
+        flat = directions.reshape(count, -1)
+
+        def covariance(filling: Array) -> Array:
+            return np.einsum("kln,mln->mkn", filling, directions).reshape(count, -1) @ flat.T
+
+        model = covariance(self._working[0])
+        if self.verdict.rule == "cluster":
+            sums = self._by_cluster(np.einsum("mkn,kn->mn", directions, self._working[1]))
+            shares, retained, df = self._cluster_design(directions, conventional, max(among, count))
+            sums /= np.sqrt(np.maximum(retained, _SELF_FITTED))
+            return Spread(sums @ sums.T, model, df, np.sum(shares * retained, axis=1))
+        df, retained = np.full(count, self.df), np.full(count, self.residual_df / problem.nobs)
+        if conventional and self.verdict.rule == "HC1":
+            df[:] = np.inf
+        elif self.verdict.robust and np.isfinite(self.df):
+            shares, kept = _shares(self._model_variances(directions)), self._row_retained
+            spread = problem.per_copy(shares**2) @ np.where(
+                kept > _SELF_FITTED, 1 / np.maximum(kept, _SELF_FITTED), 0.0
+            )
+            df, retained = np.minimum(df, 1 / np.maximum(spread, 1e-300)), shares @ kept
+        return Spread(covariance(self._row_filling(conventional)), model, df, retained)
+
+    def _model_variances(self, directions: Array) -> Array:
+        return np.einsum("mkn,kln,mln->mn", directions, self._working[0], directions)
+
+    def _by_cluster(self, rows: Array) -> Array:
+        assert self.problem.groups is not None
+        return np.array([np.bincount(self.problem.groups, row) for row in rows])
+
+    @cached_property
+    def clusters(self) -> int:
+        """The number of clusters, or 0."""
+        return 0 if self.problem.groups is None else int(self.problem.groups.max()) + 1
+
+    @property
+    def _usual_factor(self) -> float:
+        rows = (self.problem.nobs - 1) / max(self.residual_df, 1.0)
+        return self.clusters / (self.clusters - 1) * rows
+
+    def _cluster_design(
+        self, directions: Array, conventional: bool, count: int
+    ) -> tuple[Array, Array, Array]:
+        """Each cluster's share (m, G) of each direction, how much of it shows (m, G), and df."""
+        variances = self._by_cluster(self._model_variances(directions)) + 1e-300
+        shares, size = _shares(variances), len(self._gram)
+        work = self.clusters * size**2 + self.problem.columns.size + self.layout.position.size
+        if count * work < _EXACT_WORK:
+            retained, df = map(
+                np.array, zip(*map(self._absorption, directions, variances), strict=True)
+            )
+        else:
+            means = self._by_cluster(np.einsum("mkn,kn->mn", directions, self.weight))
+            mass, level = self._level_absorption
+            retained = 1 - np.maximum(means**2 / (variances * mass) * (1 - level), shares)
+            df = 1 / np.sum(shares**2 / np.maximum(retained, _SELF_FITTED), axis=1)
+        # The variance would leave out the noise of clusters that the fit reproduces.
+        df[np.sum(shares * (retained < _SELF_FITTED), axis=1) > 0.1] = 0.0
+        if conventional and self.clusters >= _MANY_CLUSTERS:
+            plain = df >= _ENOUGH_DF
+            retained[plain], df[plain] = 1 / self._usual_factor, np.inf
+        return shares, retained, df
+
+    @cached_property
+    def _level_absorption(self) -> tuple[Array, Array]:
+        level = np.ones((1, *self.eta.shape))
+        mass = self._by_cluster(self._model_variances(level))[0] + 1e-300
+        return mass, self._absorption(level[0], mass)[0]
+
+    def _absorption(self, direction: Array, variances: Array) -> tuple[Array, float]:
+        """For independent rows, the clusters' residual sums have covariance diag(variances) - TH.
+
+        Its diagonal says how much of each cluster's noise shows, and its norm gives the df.
+        """
+        layout = self.layout
+        sums = layout.group_sums(np.einsum("kln,ln->kn", self._working[0], direction))
+        t = gen.to_generators(sums.T.copy(), self._table, layout.start, layout.share)[self._kept].T
+        h = self._inverse @ t.T
+        h = 2 * h - self._inverse @ (self._gram @ h)
+        absorbed = np.einsum("gp,pg->g", t, h) / variances
+        retained = np.clip(1 - absorbed, 0.0, 1.0)
+        shares = (retained >= _SELF_FITTED) * variances / variances.sum()
+        scaled = t * (shares / (variances * np.maximum(retained, _SELF_FITTED)))[:, None]
+        product = scaled @ h if len(t) < len(h) else h @ scaled
+        across = np.sum(product * product.T) - np.sum(np.einsum("gp,pg->g", scaled, h) ** 2)
+        return retained, shares.sum() ** 2 / max(shares @ shares + across, 1e-300)
+
+
+def _shares(parts: Array) -> Array:
+    return parts / np.maximum(parts.sum(axis=1, keepdims=True), 1e-300)

@@ -1,0 +1,177 @@
+"""The noise that each term has to stand out from, along its straight line and along its bend."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from shapegam.curve import Array
+from shapegam.estimation.inference import Information
+from shapegam.estimation.linear import invert
+from shapegam.estimation.native import Solver
+from shapegam.estimation.noise import Noise
+from shapegam.estimation.parametric import orthonormalise
+from shapegam.estimation.verdict import LEAST_DF
+from shapegam.problem import Problem, Variable
+from shapegam.program import Program
+
+_MOST_ADJUSTED = 400  # directions that are made to allow for each other
+_FEW_ROWS = 10  # so few are taken at the model's word when a fit leaves nothing to check it by
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A dispersion, its degrees of freedom, and the least that it is taken to be."""
+
+    value: float
+    df: float = np.inf
+    floor: float = 0.0
+
+    def at(self, level: float) -> float:
+        """The known dispersion that is as strict as this estimate, in a test at this level.
+
+        The factor is the critical value of 2F(2, df) over that of chi-square on 2 df.
+        """
+        exponent = min(-2 * np.log(level) / max(self.df, 1e-3), 100.0)
+        return max(self.value * (np.expm1(exponent) / exponent if exponent else 1.0), self.floor)
+
+
+@dataclass(frozen=True)
+class TermNoise:
+    """A term's noise along its straight line and along its bend. A factor's are the same."""
+
+    line: Scale
+    bend: Scale
+
+    def entry(self, level: float) -> float:
+        """The dispersion for a test of the whole term."""
+        return max(self.line.at(level), self.bend.at(level))
+
+
+def term_noise(
+    noise: Noise, variables: Sequence[Variable], level: float, others: Iterable[Noise] = ()
+) -> list[TermNoise]:
+    """Each variable's noise, from the residuals of the fit that `noise` describes.
+
+    With few rows or clusters, a flexible fit absorbs the very noise that is to be measured, while
+    a stiff one mistakes its own misfit for noise. So where that fit keeps less than half, or
+    `others` are offered, each term takes the fit that asks least of it in a test at `level`:
+    among these, parabolas, straight lines and no curves.
+    """
+    others = list(others)
+    if not (noise.verdict.robust or others) and noise.residual_df >= noise.problem.nobs / 2:
+        return [TermNoise(*[Scale(noise.overall, noise.df)] * 2)] * len(variables)
+    blocks = _directions(noise, variables)
+    first = _measure(noise, variables, blocks)
+    unsettled = [j for j, (_, retained) in enumerate(first) if others or retained < 0.5]
+    found = [[each] for each, _ in first]
+    if unsettled:
+        own = [variables[j] for j in unsettled], [blocks[j] for j in unsettled]
+        for rival in chain(others, _polynomial_fits(noise.problem, variables)):
+            for j, (each, _) in zip(unsettled, _measure(rival, *own), strict=True):
+                found[j].append(each)
+    return [min(options, key=lambda each: each.entry(level)) for options in found]
+
+
+def curve_scales(noise: Noise) -> list[float]:
+    """The dispersion against which each curve of a fit is smoothed."""
+    variables = noise.layout.variables
+    if noise.verdict.rule == "cluster":
+        return [each.bend.at(0.5) for each in term_noise(noise, variables, 0.5)]
+    if not noise.verdict.robust:
+        return [noise.overall] * len(variables)
+    return [_typical(*noise.by_knot(b), noise) for b in range(len(variables))]
+
+
+def _typical(mass: Array, local: Array, noise: Noise) -> float:
+    """The median dispersion along a curve, which a few wild rows do not move."""
+    order = np.argsort(local)
+    median = local[order][np.searchsorted(np.cumsum(mass[order]), mass.sum() / 2)]
+    return max(float(median), 1e-6 * noise.overall)
+
+
+def _measure(
+    noise: Noise, variables: Sequence[Variable], blocks: Sequence[Array]
+) -> list[tuple[TermNoise, float]]:
+    """Each variable's noise around one fit, and the share of it that the residuals keep."""
+    problem = noise.problem
+    unknown = Scale(problem.null_deviance + noise.overall, 0.0)
+    overall = Scale(noise.overall, noise.df)
+    if noise.residual_df < LEAST_DF and problem.nobs > _FEW_ROWS:
+        overall = unknown
+    results = []
+    for variable, block in zip(variables, blocks, strict=True):
+        if not (noise.verdict.robust and len(block)) or overall is unknown:
+            results.append((TermNoise(overall, overall), noise.residual_df / problem.nobs))
+            continue
+        spread = noise.along(block[:, None] * np.eye(problem.outputs)[variable.output, :, None])
+        scales = [
+            Scale(ratio, df, noise.overall) if df and retained > 0.1 else unknown
+            for ratio, df, retained in zip(spread.ratio, spread.df, spread.retained, strict=True)
+        ]
+        if variable.columns and all(scale.df for scale in scales):
+            units = noise.clusters * spread.retained.mean() or noise.df
+            df = (
+                min(1 / np.mean(1 / spread.df) * len(block), units)
+                if spread.df.min() < np.inf
+                else np.inf
+            )
+            scales = [Scale(float(spread.ratio.mean()), df, noise.overall)]
+        elif variable.columns:
+            scales = [unknown]
+        results.append((TermNoise(scales[0], scales[-1]), float(spread.retained.min())))
+    return results
+
+
+def _columns(variable: Variable, bend: Array) -> Array:
+    """A variable's line with the given bend, or a factor's indicators."""
+    axis = variable.axis
+    if variable.columns:
+        return (axis.x == axis.values[1:, None]).astype(float)
+    return axis.times(np.array([axis.x - _middle(variable), bend])[: len(axis.quantiles) - 1])
+
+
+def _middle(variable: Variable) -> float:
+    return float(variable.axis.quantiles[len(variable.axis.quantiles) // 2])
+
+
+def _directions(noise: Noise, variables: Sequence[Variable]) -> list[Array]:
+    """Each variable's line and bend (a kink at its median), net of the other terms' ones."""
+    problem, weight = noise.problem, noise.weight.sum(axis=0)
+    plain = problem.columns
+    inverse = invert((plain * weight) @ plain.T)
+    firsts = {v.axis: v for v in variables}
+    blocks = {}
+    for axis, variable in firsts.items():
+        block = _columns(variable, np.abs(axis.x - _middle(variable)))
+        net = block - (block * weight) @ plain.T @ inverse @ plain
+        blocks[axis] = net[net**2 @ weight > 1e-12 * (block**2 @ weight)]
+    rows = np.vstack([np.empty((0, problem.n)), *blocks.values()])
+    if len(blocks) > 1 and len(rows) < min(problem.nobs / 2, _MOST_ADJUSTED):
+        gram = (rows * weight) @ rows.T
+        # With few clusters, several terms may span the same directions; each keeps its own.
+        inverse = invert(gram + 1e-6 * np.diag(np.diag(gram)))
+        edges = np.cumsum([0, *map(len, blocks.values())])
+        for axis, own in zip(firsts, map(slice, edges, edges[1:]), strict=True):
+            blocks[axis] = invert(inverse[own, own]) @ inverse[own] @ rows
+    for axis, block in blocks.items():
+        if len(block) == 2 and not firsts[axis].columns:
+            line = block[0] * weight
+            block[1] -= block[0] * (line @ block[1]) / (line @ block[0])
+    return [blocks[variable.axis] for variable in variables]
+
+
+def _polynomial_fits(problem: Problem, variables: Sequence[Variable]) -> Iterator[Noise]:
+    """The noise around parabolas in all the variables, around straight lines, and around none."""
+    firsts = {v.axis: v for v in variables}.values()
+    blocks = [(v, _columns(v, (v.axis.x - _middle(v)) ** 2)) for v in firsts]
+    for degree in (2, 1, 0):
+        parts = [block if v.columns and degree else block[:degree] for v, block in blocks]
+        columns = np.vstack([problem.columns, *parts])
+        if len(columns) < min(problem.nobs, len(problem.columns) + _MOST_ADJUSTED):
+            bare = replace(problem, columns=columns, variables=())
+            # The offset holds the overall level already; the ridge keeps separable data finite.
+            ridge = 0.0 if problem.family.quadratic else 1e-6
+            program = Program(orthonormalise(bare).problem, (), ridge)
+            yield Information(program, Solver(program).solve()).noise

@@ -1,0 +1,56 @@
+"""Passes over the rows for the noise: where it lies, and which rows have leverage."""
+
+import numpy as np
+
+from shapegam.curve import Array
+from shapegam.solvers.runtime import kernel
+
+
+@kernel
+def _centre(x: Array, weight: Array) -> tuple[float, float]:
+    total, moment = 1e-300, 0.0
+    for i in range(len(x)):
+        total += weight[i]
+        moment += weight[i] * x[i]
+    return moment / total, total
+
+
+@kernel
+def side_sums(x: Array, weight: Array, squares: Array, variance: Array) -> Array:
+    """Sums (4, 3) of q * weight, q * squares and q^2 * variance, for four weightings q.
+
+    They are the rows above the mean of x and those below it, alike and by squared distance.
+    """
+    centre, _ = _centre(x, weight)
+    sums = np.empty((4, 3))
+    for side in range(2):
+        sign = 1.0 - 2.0 * side
+        a = b = c = far_a = far_b = far_c = 0.0
+        for i in range(len(x)):
+            distance = max(sign * (x[i] - centre), 0.0)
+            inside, far = 1.0 if distance > 0 else 0.0, distance * distance
+            a += inside * weight[i]
+            b += inside * squares[i]
+            c += inside * variance[i]
+            far_a += far * weight[i]
+            far_b += far * squares[i]
+            far_c += far * far * variance[i]
+        sums[side, 0], sums[side, 1], sums[side, 2] = a, b, c
+        sums[2 + side, 0], sums[2 + side, 1], sums[2 + side, 2] = far_a, far_b, far_c
+    return sums
+
+
+@kernel
+def add_line_odds(x: Array, weight: Array, own: Array, odds: Array) -> None:
+    """Add h / (1 - h), for the leverage h in a straight line of an observation of weight `own`.
+
+    An observation that fixes the line by itself adds nothing, since no other can contradict it.
+    """
+    centre, total = _centre(x, weight)
+    squares = 1e-300
+    for i in range(len(x)):
+        squares += weight[i] * (x[i] - centre) ** 2
+    for i in range(len(x)):
+        slope = own[i] * (x[i] - centre) ** 2 * (1 / squares)
+        rest = 1 - slope - own[i] * (1 / total)
+        odds[i] += slope / rest if rest > 1e-11 else 0.0
