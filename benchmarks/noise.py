@@ -16,7 +16,8 @@ from scipy import special
 import shapegam as sg
 
 import os
-SEED, RUNS = int(os.environ.get("SEED",1)), int(os.environ.get("RUNS",300))
+
+SEED, RUNS = int(os.environ.get("SEED", 1)), int(os.environ.get("RUNS", 300))
 
 
 def predictors(rng, n):
@@ -174,7 +175,9 @@ def agrees(run, family, curve, values):
 
 def grouped():
     def share(*case):
-        return float(np.mean(Parallel(n_jobs=-1)(delayed(agrees)(run, *case) for run in range(100))))
+        return float(
+            np.mean(Parallel(n_jobs=-1)(delayed(agrees)(run, *case) for run in range(100)))
+        )
 
     print_table(
         [

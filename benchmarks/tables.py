@@ -26,6 +26,10 @@ TABLES = {
         ("carData Mroz", "binomial", "lfp == 'yes'", "k5 k618 age wc lwg inc"),
         ("datasets quakes", "poisson", "stations", "lat long depth mag"),
         ("AER NMES1988", "poisson", "visits", "health chronic age school income insurance"),
+        ("ggplot2 diamonds", "gaussian", "price", "carat depth table color clarity"),
+        ("MASS cpus", "gaussian", "log(perf)", "syct mmin mmax cach chmin chmax"),
+        ("MASS birthwt", "binomial", "low", "age lwt smoke ht ui ftv"),
+        ("AER RecreationDemand", "poisson", "trips", "quality ski income costS costH"),
     ],
     "report": [
         ("ISLR Auto", "gaussian", "mpg", "displacement horsepower weight acceleration year"),
@@ -75,6 +79,14 @@ TABLES = {
         ("AER DoctorVisits", "poisson", "visits", "gender age income illness reduced health"),
         ("AER CreditCard", "poisson", "reports", "age income expenditure owner months active"),
         ("COUNT rwm1984", "poisson", "docvis", "age hhninc educ outwork female"),
+        ("ISLR Credit", "gaussian", "Balance", "Income Rating Cards Age Education Student"),
+        ("ISLR Carseats", "gaussian", "Sales", "CompPrice Income Advertising Price ShelveLoc Age"),
+        ("AER CPS1985", "gaussian", "log(wage)", "education experience gender union"),
+        ("AER HousePrices", "gaussian", "price", "lotsize bedrooms bathrooms stories aircon"),
+        ("MASS biopsy", "binomial", "`class` == 'malignant'", "V1 V2 V4 V6 V7 V8"),
+        ("ISLR Default", "binomial", "default == 'Yes'", "student balance income"),
+        ("AER Affairs", "poisson", "affairs", "age yearsmarried religiousness education rating"),
+        ("carData Ornstein", "poisson", "interlocks", "assets nation"),
     ],
 }
 

@@ -10,7 +10,7 @@ from shapegam.distributions import sample
 from shapegam.errors import InputError
 from shapegam.estimation.linear import invert
 from shapegam.estimation.noise import Noise
-from shapegam.estimation.significance import robust_tail, typical_df
+from shapegam.estimation.significance import robust_tail
 from shapegam.families import Family, resolve_family
 from shapegam.pipeline import Options, fit_problem
 from shapegam.problem import Problem
@@ -43,7 +43,9 @@ def robust_p_value(small: Problem, large: Problem, gain: float, df: int, noise: 
     directions = np.einsum("kl,mn->kmln", np.eye(large.outputs), added).reshape(-1, *large.y.shape)
     spread = noise.along(directions, conventional=True)
     effects = invert(spread.model) @ spread.covariance
-    return robust_tail(gain, np.trace(effects), 2 * np.vdot(effects, effects.T), typical_df(spread))
+    return robust_tail(
+        gain, np.trace(effects), 2 * np.vdot(effects, effects.T), spread.typical_df()
+    )
 
 
 def _improvement(models: Models, y: Array) -> float:

@@ -40,7 +40,7 @@ def sparse_design(
 
 @dataclass(frozen=True, eq=False)
 class Covariances:
-    """The bands' covariance over the slots with its df, and some contrasts' variances with theirs."""
+    """The bands' covariance over the slots, and some contrasts' variances, each with its df."""
 
     bands: Array
     df: float

@@ -21,6 +21,7 @@ from shapegam.solvers import hats
 # From so many clusters and degrees of freedom, the usual formula's 5% test errs in about 7%.
 _MANY_CLUSTERS, _ENOUGH_DF = 50, 15
 _SELF_FITTED = 0.01  # a row or cluster that keeps less of its own noise cannot show it
+_TYPICAL = 8  # columns, and curves, that stand for all of them
 _EXACT_WORK = 2e9  # operations, beyond which only a cluster's mean is followed through the fit
 
 
@@ -48,6 +49,14 @@ class Spread:
         """Each direction's variance over the model's: its own dispersion."""
         return np.diag(self.covariance) / np.maximum(np.diag(self.model), 1e-300)
 
+    def typical_df(self, measured_only: bool = False) -> float:
+        """The df of a direction, averaged by variance; 0 if any is unmeasured, unless skipped."""
+        measured = self.df > 0
+        if not (measured.any() if measured_only else measured.all()):
+            return 0.0
+        inverse = np.average(1 / self.df[measured], weights=self.ratio[measured] + 1e-300)
+        return float(1 / inverse) if inverse else np.inf
+
 
 class Noise:
     """The noise around a linear predictor `eta`.
@@ -73,21 +82,24 @@ class Noise:
         """Each row's Fisher weight in each linear predictor, (K, n)."""
         return np.einsum("kkn->kn", self._working[0])
 
+    @property
+    def score(self) -> Array:
+        """Each row's scores, (K, n)."""
+        return self._working[1]
+
     @cached_property
     def squares(self) -> Array:
         """Each row's squared scores (K, n), summed over its copies. A class's are known."""
         if self.problem.cov_type == "weighted":
             return self.problem.per_copy(self.problem.weights) * self.weight
-        return self.problem.per_copy(self._working[1] ** 2)
+        return self.problem.per_copy(self.score**2)
 
     @cached_property
     def dispersion(self) -> float:
-        """The model's own; never so small that rounding would pass for noise."""
-        problem = self.problem
-        if not problem.family.has_dispersion:
+        """The model's own."""
+        if not self.problem.family.has_dispersion:
             return 1.0
-        floor = 1e-10 * problem.null_deviance / problem.nobs
-        return max(problem.dispersion(self.eta, self.used), floor, 1e-100)
+        return max(self.problem.dispersion(self.eta, self.used), self._least)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -103,7 +115,35 @@ class Noise:
         if not self.verdict.robust:
             return self.dispersion
         ratio = float(self.squares.sum() / self.weight.sum()) * self._absorbed
-        return max(ratio, 1e-10 * self.problem.null_deviance / self.problem.nobs, 1e-100)
+        return max(ratio, self._least)
+
+    @cached_property
+    def square_precision(self) -> Array:
+        """1 / the variance that the model gives each row's squared Pearson residual."""
+        problem = self.problem
+        if problem.family.quadratic:
+            return np.full(problem.n, 0.5)
+        kurtosis = problem.family.kurtosis(self.eta + problem.offset) * self.dispersion
+        return 1 / np.maximum(2 + kurtosis / problem.per_copy(problem.weights), 1.0)
+
+    @cached_property
+    def pooled(self) -> tuple[float, float]:
+        """The best estimate of one dispersion for all rows under the verdict, and its df.
+
+        Squared Pearson residuals are weighted by their precision. Heavy tails lower the df.
+        """
+        if not self.verdict.robust or self.problem.has_labels:
+            return self.overall, self.df
+        shares = self.square_precision / (self.square_precision @ self.problem.copies)
+        squares = self.squares[0] / (self.weight[0] + 1e-300)
+        mean = max(float(shares @ (self.problem.copies * squares)), self._least)
+        variance = float(self.problem.copies @ (shares * (squares / mean - 1)) ** 2)
+        return mean * self._absorbed, min(self.df, 2 / max(variance, 1e-300))
+
+    @property
+    def _least(self) -> float:
+        """A dispersion so small that rounding would pass for noise."""
+        return max(1e-10 * self.problem.null_deviance / self.problem.nobs, 1e-100)
 
     @property
     def df(self) -> float:
@@ -121,25 +161,34 @@ class Noise:
         return self.problem.nobs / max(self.problem.nobs - self.used / self.problem.outputs, 1.0)
 
     def by_knot(self, b: int) -> tuple[Array, Array]:
-        """Around each knot of curve b: the rows' Fisher weight, and their dispersion."""
-        layout, variable = self.layout, self.layout.variables[b]
+        """Around each knot of curve b: the rows' Fisher weight, and their dispersion.
+
+        A knot with few rows can follow them and hide their noise. So each dispersion takes in the
+        neighbouring knots, and is scaled up by the leverage of a typical row at the knot.
+        """
+        layout, variable, slots = self.layout, self.layout.variables[b], self.layout.slots(b)
+        size, k = len(layout.knots[b]), variable.output
         mass, seen = (
-            hats.knot_sums(
-                layout.position[b],
-                variable.axis.times(rows[variable.output], 2),
-                len(layout.knots[b]),
-            )
+            hats.knot_sums(layout.position[b], variable.axis.times(rows[k], 2), size)
             for rows in (self.weight, self.squares)
         )
         mass += 1e-9 * mass.sum() + 1e-100  # a knot may have no rows
-        return mass, seen / mass * self._absorbed
+        seen, near = (np.convolve(each, np.ones(3))[1:-1] for each in (seen, mass))
+        if self.verdict.rule == "weighted":
+            return mass, seen / near
+        values = cones.value_matrix(self._table[slots], np.array([0, size]), layout.share[slots])
+        own = (np.cumsum(self._kept) - 1)[slots][self._kept[slots]]
+        values = values[:, self._kept[slots]]
+        variance = np.sum((values @ self._inverse[np.ix_(own, own)]) * values, axis=1)
+        leverage = variance * np.minimum(mass, mass.sum() / self.problem.nobs)
+        return mass, seen / near * self._absorbed / np.maximum(1 - leverage, 0.1)
 
     @cached_property
     def _to_values(self) -> Array:
         return cones.value_matrix(self._table, self.layout.start, self.layout.share)[:, self._kept]
 
     @cached_property
-    def _row_retained(self) -> Array:
+    def row_retained(self) -> Array:
         """1 - leverage, for one observation of each row."""
         variances = self.layout.quadratic_form(self._to_values @ self._inverse @ self._to_values.T)
         return 1 - self.problem.per_copy((self.weight * variances).mean(axis=0))
@@ -154,22 +203,28 @@ class Noise:
         products = problem.per_copy(score[:, None] * score)
         if conventional and self.verdict.rule == "HC1":
             return products * (self._absorbed if problem.family.quadratic else 1.0)
-        shown = self._row_retained > _SELF_FITTED
-        scaled = products / np.maximum(self._row_retained, _SELF_FITTED)
+        shown = self.row_retained > _SELF_FITTED
+        scaled = products / np.maximum(self.row_retained, _SELF_FITTED)
         return np.where(shown, scaled, self.overall * weight)
 
     def filling(self) -> tuple[Array, float]:
-        """The covariance of the scores of all the slots, and the df of an overall mean."""
-        level = np.ones((1, *self.eta.shape))
+        """The covariance of the scores of all the slots, and the df of a typical prediction."""
+        problem, weight = self.problem, self.weight.sum(axis=0)
+        lines = [
+            v.axis.times(v.axis.x - np.average(v.axis.x, weights=weight))
+            for v in self.layout.variables
+        ]
+        lines = [np.ones(problem.n), *problem.columns[1:_TYPICAL], *lines[:_TYPICAL]]
+        directions = np.repeat(np.array(lines)[:, None], problem.outputs, axis=1)
+        spread = self.along(directions, conventional=True)
+        df = spread.typical_df(measured_only=True) or self.clusters - 1.0
         if self.verdict.rule != "cluster":
-            gram = self.layout.products(self._row_filling(True), self.eta)[0]
-            return gram, float(self.along(level, conventional=True).df[0])
-        scores = self.layout.group_sums(self._working[1])
-        retained, df = (each[0] for each in self._cluster_design(level, True, 1)[1:])
-        if not df:  # each cluster has its own level, which hides no other direction's noise
-            retained, df = np.full(len(scores), 1 / self._usual_factor), len(scores) - 1.0
-        scores /= np.sqrt(np.maximum(retained, _SELF_FITTED))[:, None]
-        return scores.T @ scores, float(df)
+            return self.layout.products(self._row_filling(True), self.eta)[0], df
+        scores = self.layout.group_sums(self.score)
+        if np.isinf(df) or not spread.df[0]:  # the second: each cluster has a level of its own
+            return self._usual_factor * scores.T @ scores, df
+        scores /= np.sqrt(np.maximum(self._level_absorption[1], _SELF_FITTED))[:, None]
+        return scores.T @ scores, df
 
     def along(self, directions: Array, conventional: bool = False, among: int = 1) -> Spread:
         """The noise along directions (m, K, n).
@@ -185,7 +240,7 @@ class Noise:
 
         model = covariance(self._working[0])
         if self.verdict.rule == "cluster":
-            sums = self._by_cluster(np.einsum("mkn,kn->mn", directions, self._working[1]))
+            sums = self._by_cluster(np.einsum("mkn,kn->mn", directions, self.score))
             shares, retained, df = self._cluster_design(directions, conventional, max(among, count))
             sums /= np.sqrt(np.maximum(retained, _SELF_FITTED))
             return Spread(sums @ sums.T, model, df, np.sum(shares * retained, axis=1))
@@ -193,7 +248,7 @@ class Noise:
         if conventional and self.verdict.rule == "HC1":
             df[:] = np.inf
         elif self.verdict.robust and np.isfinite(self.df):
-            shares, kept = _shares(self._model_variances(directions)), self._row_retained
+            shares, kept = _shares(self._model_variances(directions)), self.row_retained
             spread = problem.per_copy(shares**2) @ np.where(
                 kept > _SELF_FITTED, 1 / np.maximum(kept, _SELF_FITTED), 0.0
             )

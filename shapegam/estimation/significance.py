@@ -15,7 +15,7 @@ from shapegam.curve import Array
 from shapegam.estimation import cones
 from shapegam.estimation.inference import Information
 from shapegam.estimation.linear import invert
-from shapegam.estimation.noise import Noise, Spread
+from shapegam.estimation.noise import Noise
 from shapegam.estimation.smoothing import Smoothed
 from shapegam.problem import Axis, Problem, Variable
 from shapegam.program import Component
@@ -24,7 +24,7 @@ from shapegam.solvers import active_set
 from shapegam.solvers import generators as gen
 
 _DRAWS = 1_000
-_LEAST_DF = 2  # of the noise, for a p-value
+_LEAST_DF = 1  # of the noise, for a p-value
 
 
 @dataclass(frozen=True)
@@ -69,19 +69,14 @@ def _tail(statistic: float, dimensions: Array, df: float) -> float:
 
 
 def robust_tail(statistic: float, mean: float, variance: float, df: float) -> float:
-    """The upper tail of the scaled chi-square with these moments, or of its F for finite df."""
+    """The upper tail of the scaled chi-square with these moments, or of Thomas and Rao's F.
+
+    `df` is that of the noise in one direction.
+    """
     if df < _LEAST_DF:
         return np.nan
     free = 2 * mean**2 / max(variance, 1e-300)
-    return _tail(statistic * free / max(mean, 1e-300), np.array([free]), df)
-
-
-def typical_df(spread: Spread) -> float:
-    """The df of a sum of squares along several directions; 0 if one of them has none."""
-    if not spread.df.all():
-        return 0.0
-    inverse = np.average(1 / spread.df, weights=spread.ratio + 1e-300)
-    return float(1 / inverse) if inverse else np.inf
+    return _tail(statistic * free / max(mean, 1e-300), np.array([free]), df * max(free, 1.0))
 
 
 def _simulated_tail(statistic: float, draws: Array, df: float) -> float:
@@ -151,8 +146,8 @@ def _score_noise(
     """
     spectrum, axes = np.linalg.eigh(net)
     axes = axes[:, spectrum > 1e-10 * spectrum[-1]]
-    spread = noise.along(info.layout.directions(axes.T @ mix @ info.to_values.T), conventional=True)
-    return axes @ spread.covariance @ axes.T + mix @ prior @ mix.T, typical_df(spread)
+    spread = noise.along(info.layout.directions(axes.T @ mix @ info.to_values.T))
+    return axes @ spread.covariance @ axes.T + mix @ prior @ mix.T, spread.typical_df()
 
 
 def term_tests(

@@ -60,9 +60,9 @@ def term_noise(
     among these, parabolas, straight lines and no curves.
     """
     others = list(others)
-    if not (noise.verdict.robust or others) and noise.residual_df >= noise.problem.nobs / 2:
-        return [TermNoise(*[Scale(noise.overall, noise.df)] * 2)] * len(variables)
-    blocks = _directions(noise, variables)
+    blocks = [np.empty((0, 0))] * len(variables)
+    if noise.verdict.rule in ("cluster", "weighted"):
+        blocks = _directions(noise, variables)
     first = _measure(noise, variables, blocks)
     unsettled = [j for j, (_, retained) in enumerate(first) if others or retained < 0.5]
     found = [[each] for each, _ in first]
@@ -85,10 +85,10 @@ def curve_scales(noise: Noise) -> list[float]:
 
 
 def _typical(mass: Array, local: Array, noise: Noise) -> float:
-    """The median dispersion along a curve, which a few wild rows do not move."""
+    """The overall dispersion, unless a few wild rows have made it far larger than the median."""
     order = np.argsort(local)
     median = local[order][np.searchsorted(np.cumsum(mass[order]), mass.sum() / 2)]
-    return max(float(median), 1e-6 * noise.overall)
+    return float(np.clip(2 * median, 1e-9 * noise.overall, noise.overall))
 
 
 def _measure(
@@ -97,12 +97,13 @@ def _measure(
     """Each variable's noise around one fit, and the share of it that the residuals keep."""
     problem = noise.problem
     unknown = Scale(problem.null_deviance + noise.overall, 0.0)
-    overall = Scale(noise.overall, noise.df)
+    directional = noise.verdict.rule in ("cluster", "weighted")
+    overall = Scale(noise.overall, noise.df) if directional else Scale(*noise.pooled)
     if noise.residual_df < LEAST_DF and problem.nobs > _FEW_ROWS:
         overall = unknown
     results = []
     for variable, block in zip(variables, blocks, strict=True):
-        if not (noise.verdict.robust and len(block)) or overall is unknown:
+        if not (directional and len(block)) or overall is unknown:
             results.append((TermNoise(overall, overall), noise.residual_df / problem.nobs))
             continue
         spread = noise.along(block[:, None] * np.eye(problem.outputs)[variable.output, :, None])

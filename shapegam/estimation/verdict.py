@@ -18,6 +18,7 @@ from shapegam.solvers.spread import side_sums
 
 COV_TYPES = (None, "nonrobust", "HC1", "cluster")
 CLEARLY = 0.01  # each check's chance of a false alarm
+_OVERDISPERSED = 0.025  # the same for overdispersion, which misleads every test when it is missed
 LEAST_DF = 3  # residual degrees of freedom; fewer cannot tell noise from a poor fit
 _HARMLESS = 1.1  # a variance that is off by less keeps a 5% test within 4% to 6%
 _LEAST_DF_FOR_LESS = 10  # on fewer, a variance near zero is a row that fits itself
@@ -101,12 +102,13 @@ def judge(
     if family.has_dispersion:
         total_df = 2 * df / (2 + np.sum(problem.copies * kurtosis) / problem.nobs)
 
-    def worst(sums: Array) -> tuple[int, float] | None:
-        ratio, chance = _compare(sums, df / problem.nobs, total_df)
-        at = int(chance.argmin())
-        return (at, float(ratio[at])) if chance[at] < CLEARLY / len(sums) else None
+    def worst(sums: Array, larger: float = CLEARLY / 2) -> tuple[int, float] | None:
+        ratio, above, below = _compare(sums, df / problem.nobs, total_df)
+        surprise = np.minimum(above / larger, below / (CLEARLY / 2)) * len(sums)
+        at = int(surprise.argmin())
+        return (at, float(ratio[at])) if surprise[at] < 1 else None
 
-    overall = worst(np.array([[weight.sum(), squares.sum(), variance.sum()]]))
+    overall = worst(np.array([[weight.sum(), squares.sum(), variance.sum()]]), _OVERDISPERSED)
     if overall and not family.has_dispersion:
         return Verdict("overall", overall[1])
     sums = [side_sums(*each) for each in _predictors(problem, weight, squares, variance)]
@@ -133,8 +135,8 @@ def _predictors(
         yield column, weight, squares, variance
 
 
-def _compare(sums: Array, residual_share: float, total_df: float) -> tuple[Array, Array]:
-    """Each sum's variance ratio, and its two-sided chance under the model; 1 if it is harmless.
+def _compare(sums: Array, residual_share: float, total_df: float) -> tuple[Array, ...]:
+    """Each sum's variance ratio, and the chances of a larger and a smaller one; 1 if harmless.
 
     A ratio is taken as chi-square over its degrees of freedom, which match its variance. Against a
     dispersion from the same rows, it is a share of the total, and so a beta variable.
@@ -150,4 +152,4 @@ def _compare(sums: Array, residual_share: float, total_df: float) -> tuple[Array
     # Very rare events have too few degrees of freedom for either law, whose tail is then about df.
     above = np.where((ratio > _HARMLESS) & (df >= 0.1), above, 1.0)
     below = np.where((ratio < 1 / _HARMLESS) & (df >= _LEAST_DF_FOR_LESS), below, 1.0)
-    return ratio, 2 * np.minimum(above, below)
+    return ratio, above, below

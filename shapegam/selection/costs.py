@@ -12,7 +12,7 @@ from scipy import special
 from shapegam.curve import Array
 from shapegam.shapes import EITHER, OFF, SHAPES, Shape
 
-ENTRY_RATE = 0.05  # pure noise brings in any term at all
+ENTRY_RATE = 0.04  # pure noise brings in any term at all
 BEND_RATE = 0.12  # a straight line is called convex or concave, which smoothing largely undoes
 FREE_RATE = 0.005  # a curve that has a shape on the menu is said to lack it
 

@@ -15,7 +15,7 @@ Menus = tuple[tuple[str, ...], ...]
 
 def open_count(variables: Sequence[Variable]) -> int:
     """The number of terms whose label is to be chosen."""
-    return max(sum(len(variable.menu) > 1 for variable in variables), 1)
+    return max(sum(len(variable.menu) > 1 for variable in variables), 2)
 
 
 @dataclass(frozen=True, eq=False)
