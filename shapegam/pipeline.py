@@ -128,10 +128,13 @@ def fit_problem(problem: Problem, options: Options) -> Outcome:
 
 
 def _dominant(problem: Problem, outcome: Outcome) -> tuple[int, ...]:
-    """The rows that dominate, reckoning three degrees of freedom for a curve."""
-    reduced, present = with_labels(problem, outcome.labels)
-    curves = sum(1 if outcome.labels[j] == "lin" else 3 for j in present)
-    used = int(np.sum(~outcome.aliased)) * problem.outputs + curves
+    """The rows that dominate, reckoning three degrees of freedom for a smooth curve."""
+    labelled = zip(problem.variables, outcome.labels, strict=True)
+    settled = replace(problem, variables=tuple(replace(v, menu=(label,)) for v, label in labelled))
+    reduced, present = with_labels(settled, outcome.labels)
+    sizes = ((problem.variables[j].smooth, len(outcome.curves[j].knots) - 1) for j in present)
+    used = sum(min(size, 3) if smooth else size for smooth, size in sizes)
+    used += int(np.sum(~outcome.aliased)) * problem.outputs
     return tuple(dominant_rows(reduced, outcome.eta - problem.offset, used).tolist())
 
 

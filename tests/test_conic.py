@@ -9,8 +9,7 @@ import pytest
 import shapegam as sg
 from shapegam.estimation.parametric import orthonormalise
 from shapegam.selection import mixed_integer
-from shapegam.selection.criterion import Criterion
-from shapegam.selection.fitter import Fitter
+from shapegam.selection.pilot import run_pilot
 from shapegam.simulate import standard_problem
 from shapegam.solvers import conic
 
@@ -94,7 +93,7 @@ def logistic_case():
         smooth=False,
     )
     problem = orthonormalise(model._frame.problem).problem
-    return model, Criterion(Fitter(problem), tuple(v.menu for v in problem.variables), 0.005, 1.0)
+    return model, run_pilot(problem, tuple(v.menu for v in problem.variables), 0.005).criterion
 
 
 def test_logistic_misocp_by_fixing_its_binaries():

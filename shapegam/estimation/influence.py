@@ -14,8 +14,9 @@ _OUTLYING = 1e-4  # the chance that honest noise has such a row
 def dominant_rows(problem: Problem, eta: Array, used: float) -> Array:
     """The few rows that are clear outliers and either steer the fit or swamp its residuals.
 
-    A row steers the fit if its Cook's distance is above 1, and swamps it if it has half as much
-    deviance as all the rest. Leverages are those of straight lines, which need no inverse. The
+    A row steers the fit if its Cook's distance is above 1, and swamps it if it has more
+    deviance than all the rest. Leverages are those of straight lines, which need no inverse; a
+    curve is not bound to pass a far row, so there they do not magnify the residual. The
     noise is measured without the suspects, so that they cannot hide each other.
     """
     few = min(_FEW, 1 + problem.nobs // 20)
@@ -25,9 +26,10 @@ def dominant_rows(problem: Problem, eta: Array, used: float) -> Array:
     weights, score = problem.working(eta)
     weight, squares = np.einsum("kkn->n", weights), problem.per_copy(np.sum(score**2, axis=0))
     own = problem.per_copy(weight)
-    odds = own / np.maximum(weight.sum() - own, 1e-300)
-    for axis in dict.fromkeys(v.axis for v in problem.variables if not (v.joint or v.columns)):
-        add_line_odds(axis.x, axis.times(weight, 2), axis.times(own, 2), odds)
+    odds, bent = own / np.maximum(weight.sum() - own, 1e-300), np.zeros(problem.n)
+    for variable in {v.axis: v for v in problem.variables if not (v.joint or v.columns)}.values():
+        axis, into = variable.axis, odds if variable.menu == ("lin",) else bent
+        add_line_odds(axis.x, axis.times(weight, 2), axis.times(own, 2), into)
     for column in problem.columns[int(problem.has_intercept) :]:
         column.flags.writeable = False  # like an axis, so that one compiled kernel serves
         add_line_odds(column, weight, own, odds)
@@ -41,7 +43,7 @@ def dominant_rows(problem: Problem, eta: Array, used: float) -> Array:
     )
     suspects = top[studentised[top] > ranked[-few - 1]]
     # The model may be wrong about the size of a row's noise, but its pull on the fit is its score.
-    pull = problem.per_copy(squares) / (own + 1e-300) * odds * (1 + odds)
+    pull = problem.per_copy(squares) / (own + 1e-300) * (odds * (1 + odds) + bent / (1 + bent))
     least = 1e-10 * problem.null_deviance / problem.nobs if problem.family.has_dispersion else 1.0
     while len(suspects):  # a suspect that is cleared counts towards the noise again
         rest = np.ones(problem.n)
@@ -51,7 +53,7 @@ def dominant_rows(problem: Problem, eta: Array, used: float) -> Array:
         dispersion = max(max(ratio * count, total) / (count - used), least, 1e-300)
         critical = special.fdtri(1, count - used, 1 - _OUTLYING / problem.nobs)
         guilty = (studentised[suspects] > critical * dispersion) & (
-            (pull[suspects] > used * dispersion) | (deviance[suspects] > total / 2)
+            (pull[suspects] > used * dispersion) | (deviance[suspects] > total)
         )
         if guilty.all():
             break

@@ -18,8 +18,8 @@ from shapegam.estimation.verdict import Verdict, judge
 from shapegam.solvers import generators as gen
 from shapegam.solvers import hats
 
-# From so many clusters and degrees of freedom, the usual formula's 5% test errs in about 7%.
-_MANY_CLUSTERS, _ENOUGH_DF = 50, 15
+# From so many clusters and degrees of freedom, the usual formula's 5% test errs in under 7%.
+_MANY_CLUSTERS, _ENOUGH_DF = 50, 25
 _SELF_FITTED = 0.01  # a row or cluster that keeps less of its own noise cannot show it
 _TYPICAL = 8  # columns, and curves, that stand for all of them
 _EXACT_WORK = 2e9  # operations, beyond which only a cluster's mean is followed through the fit
@@ -108,6 +108,12 @@ class Noise:
             return Verdict(self.problem.cov_type, clusters=self.clusters)
         rows = self.weight[0], self.squares[0]
         return judge(self.problem, self.eta, *rows, self.dispersion, self.residual_df)
+
+    def under(self, verdict: Verdict) -> "Noise":
+        """The same noise under another fit's verdict."""
+        noise = Noise(self.layout, self._table, self._kept, self._gram, self._inverse, self.eta)
+        noise.verdict = verdict
+        return noise
 
     @cached_property
     def overall(self) -> float:
@@ -252,7 +258,10 @@ class Noise:
             spread = problem.per_copy(shares**2) @ np.where(
                 kept > _SELF_FITTED, 1 / np.maximum(kept, _SELF_FITTED), 0.0
             )
-            df, retained = np.minimum(df, 1 / np.maximum(spread, 1e-300)), shares @ kept
+            df, retained = (
+                np.clip(1 / np.maximum(spread, 1e-300), 1, max(self.df, 1)),
+                shares @ kept,
+            )
         return Spread(covariance(self._row_filling(conventional)), model, df, retained)
 
     def _model_variances(self, directions: Array) -> Array:
@@ -277,6 +286,7 @@ class Noise:
     ) -> tuple[Array, Array, Array]:
         """Each cluster's share (m, G) of each direction, how much of it shows (m, G), and df."""
         variances = self._by_cluster(self._model_variances(directions)) + 1e-300
+        means = self._by_cluster(np.einsum("mkn,kn->mn", directions, self.weight))
         shares, size = _shares(variances), len(self._gram)
         work = self.clusters * size**2 + self.problem.columns.size + self.layout.position.size
         if count * work < _EXACT_WORK:
@@ -284,16 +294,30 @@ class Noise:
                 np.array, zip(*map(self._absorption, directions, variances), strict=True)
             )
         else:
-            means = self._by_cluster(np.einsum("mkn,kn->mn", directions, self.weight))
             mass, level = self._level_absorption
             retained = 1 - np.maximum(means**2 / (variances * mass) * (1 - level), shares)
             df = 1 / np.sum(shares**2 / np.maximum(retained, _SELF_FITTED), axis=1)
+        # Where rows are alike, large clusters count for more still (Imbens and Kolesar).
+        alike = _shares(variances + self._likeness * means**2)
+        df = np.maximum(df * np.minimum(np.sum(shares**2, 1) / np.sum(alike**2, 1), 1), 1)
         # The variance would leave out the noise of clusters that the fit reproduces.
         df[np.sum(shares * (retained < _SELF_FITTED), axis=1) > 0.1] = 0.0
         if conventional and self.clusters >= _MANY_CLUSTERS:
             plain = df >= _ENOUGH_DF
             retained[plain], df[plain] = 1 / self._usual_factor, np.inf
         return shares, retained, df
+
+    @cached_property
+    def _likeness(self) -> float:
+        """The variance of a random intercept for each cluster, over the rows' own dispersion."""
+        score, weight = self.score.sum(axis=0), self.weight.sum(axis=0)
+        totals = self._by_cluster(np.array([score, weight])) ** 2
+        shared, pairs = totals.sum(axis=1) - self.problem.per_copy(
+            np.array([score, weight]) ** 2
+        ).sum(axis=1)
+        between = max(shared, 0.0) / max(pairs, 1e-300)
+        within = self.overall - between * self.problem.per_copy(weight) @ weight / weight.sum()
+        return float(between / max(within, 0.01 * self.overall))
 
     @cached_property
     def _level_absorption(self) -> tuple[Array, Array]:

@@ -69,21 +69,20 @@ def _tail(statistic: float, dimensions: Array, df: float) -> float:
 
 
 def robust_tail(statistic: float, mean: float, variance: float, df: float) -> float:
-    """The upper tail of the scaled chi-square with these moments, or of Thomas and Rao's F.
-
-    `df` is that of the noise in one direction.
-    """
+    """The upper tail of the scaled chi-square with these moments, or of its F for finite df."""
     if df < _LEAST_DF:
         return np.nan
     free = 2 * mean**2 / max(variance, 1e-300)
-    return _tail(statistic * free / max(mean, 1e-300), np.array([free]), df * max(free, 1.0))
+    return _tail(statistic * free / max(mean, 1e-300), np.array([free]), df)
 
 
 def _simulated_tail(statistic: float, draws: Array, df: float) -> float:
     positive = draws[draws > 1e-9 * draws.max()]
     if len(positive) < 2:
         return 1.0
-    tail = robust_tail(statistic, positive.mean(), positive.var(), df)
+    mean, variance = positive.mean(), positive.var()
+    # Each direction that counts brings its own estimate of the noise (Thomas and Rao).
+    tail = robust_tail(statistic, mean, variance, df * max(2 * mean**2 / variance, 1.0))
     return tail if tail == 1 else tail * len(positive) / len(draws)
 
 

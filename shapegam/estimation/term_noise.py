@@ -1,6 +1,6 @@
 """The noise that each term has to stand out from, along its straight line and along its bend."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -17,7 +17,9 @@ from shapegam.problem import Problem, Variable
 from shapegam.program import Program
 
 _MOST_ADJUSTED = 400  # directions that are made to allow for each other
-_FEW_ROWS = 10  # so few are taken at the model's word when a fit leaves nothing to check it by
+_DIRECTIONAL = ("cluster", "weighted")  # the rules under which no reweighting evens the noise out
+AMPLE_DF = 20  # residual df with which a check seldom misses serious overdispersion
+_FEW_ROWS, FEW_GROUPS = 6, 10  # so few cannot check the model, and are taken at its word
 
 
 @dataclass(frozen=True)
@@ -50,28 +52,39 @@ class TermNoise:
 
 
 def term_noise(
-    noise: Noise, variables: Sequence[Variable], level: float, others: Iterable[Noise] = ()
+    noise: Noise, variables: Sequence[Variable], level: float, others: Sequence[Noise] | None = None
 ) -> list[TermNoise]:
-    """Each variable's noise, from the residuals of the fit that `noise` describes.
+    """Each variable's noise for a test at `level`, from the residuals of one fit.
 
     With few rows or clusters, a flexible fit absorbs the very noise that is to be measured, while
-    a stiff one mistakes its own misfit for noise. So where that fit keeps less than half, or
-    `others` are offered, each term takes the fit that asks least of it in a test at `level`:
-    among these, parabolas, straight lines and no curves.
+    a stiff one mistakes its own misfit for noise. So where the fit keeps less than half, or
+    `others` is given, it has rivals: those, parabolas, straight lines and no curves. The best of
+    several estimates is too small by luck, so a rival must halve the term's cost to be taken.
     """
-    others = list(others)
     blocks = [np.empty((0, 0))] * len(variables)
-    if noise.verdict.rule in ("cluster", "weighted"):
+    if noise.verdict.rule in _DIRECTIONAL:
         blocks = _directions(noise, variables)
     first = _measure(noise, variables, blocks)
-    unsettled = [j for j, (_, retained) in enumerate(first) if others or retained < 0.5]
-    found = [[each] for each, _ in first]
-    if unsettled:
-        own = [variables[j] for j in unsettled], [blocks[j] for j in unsettled]
-        for rival in chain(others, _polynomial_fits(noise.problem, variables)):
-            for j, (each, _) in zip(unsettled, _measure(rival, *own), strict=True):
-                found[j].append(each)
-    return [min(options, key=lambda each: each.entry(level)) for options in found]
+    found = [each for each, _ in first]
+    unsettled = [j for j, (_, kept) in enumerate(first) if others is not None or kept < 0.5]
+    bars = [each.entry(level) / 2 for each in found]
+    own = [variables[j] for j in unsettled], [blocks[j] for j in unsettled]
+    for rival in (
+        chain(others or (), _polynomial_fits(noise.problem, variables)) if unsettled else ()
+    ):
+        if noise.verdict.robust and not _can_acquit(rival):
+            rival = rival.under(noise.verdict)
+        for j, (each, _) in zip(unsettled, _measure(rival, *own), strict=True):
+            if each.entry(level) < bars[j]:
+                found[j], bars[j] = each, each.entry(level)
+    return found
+
+
+def _can_acquit(rival: Noise) -> bool:
+    """Whether a fit that does not contradict the model is reason enough to use its variance."""
+    problem = rival.problem
+    grouped = problem.total_weight > problem.nobs
+    return rival.residual_df >= AMPLE_DF or problem.nobs <= (FEW_GROUPS if grouped else _FEW_ROWS)
 
 
 def curve_scales(noise: Noise) -> list[float]:
@@ -97,9 +110,13 @@ def _measure(
     """Each variable's noise around one fit, and the share of it that the residuals keep."""
     problem = noise.problem
     unknown = Scale(problem.null_deviance + noise.overall, 0.0)
-    directional = noise.verdict.rule in ("cluster", "weighted")
+    directional = noise.verdict.rule in _DIRECTIONAL
     overall = Scale(noise.overall, noise.df) if directional else Scale(*noise.pooled)
-    if noise.residual_df < LEAST_DF and problem.nobs > _FEW_ROWS:
+    if (
+        noise.verdict.rule == "labels"
+    ):  # a few outcomes split by luck more often than chi-square says
+        overall = Scale(1.0, max(noise.residual_df, LEAST_DF))
+    elif noise.residual_df < LEAST_DF and problem.nobs > FEW_GROUPS:
         overall = unknown
     results = []
     for variable, block in zip(variables, blocks, strict=True):

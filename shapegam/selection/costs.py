@@ -4,17 +4,25 @@ The gain of a cone of curves under noise is a mixture of chi-squares, one for ea
 generators that can be in use. So three error rates fix every cost.
 """
 
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from shapegam.curve import Array
 from shapegam.shapes import EITHER, OFF, SHAPES, Shape
 
 ENTRY_RATE = 0.04  # pure noise brings in any term at all
-BEND_RATE = 0.12  # a straight line is called convex or concave, which smoothing largely undoes
 FREE_RATE = 0.005  # a curve that has a shape on the menu is said to lack it
+
+
+def bend_rate(nobs: int) -> float:
+    """The chance that a straight line is called convex or concave.
+
+    It can be large, since smoothing all but straightens such a curve again, while a curve that is
+    called straight is lost. It falls with the root of n, as under BIC, so large tables get it right.
+    """
+    return min(0.12, 1.5 / nobs**0.5)
 
 
 def _dimensions(shape: Shape, knots: int) -> Array:
@@ -48,19 +56,17 @@ def _successes(chances: Array) -> Array:
 
 def _critical(laws: list[tuple[Array, float]], rate: float) -> float:
     """The c at which the chances of each gain exceeding c plus its own extra add up to `rate`."""
-    low, high = 0.0, 10.0 * max(len(law) for law, _ in laws) + 100
-    for _ in range(30):
-        middle = (low + high) / 2
-        chance = sum(
-            law[1:] @ special.chdtrc(np.arange(1, len(law)), middle + extra) for law, extra in laws
-        )
-        low, high = (middle, high) if chance > rate else (low, middle)
-    return high
+
+    def excess(c: float) -> float:
+        tails = (law[1:] @ special.chdtrc(np.arange(1, len(law)), c + extra) for law, extra in laws)
+        return sum(tails) - rate
+
+    return float(optimize.brentq(excess, 0.0, 1e3, xtol=1e-4)) if excess(0.0) > 0 else 0.0
 
 
-@cache
+@lru_cache(maxsize=1024)
 def label_costs(
-    menu: tuple[str, ...], knots: int, exact_knots: int, open_terms: int
+    menu: tuple[str, ...], knots: int, exact_knots: int, open_terms: int, nobs: int
 ) -> dict[str, Array]:
     """Each label's cost in three parts: for entering, for bending, and for shedding a shape.
 
@@ -76,7 +82,7 @@ def label_costs(
     extras: dict[Shape, Array] = {}
     for shape in shapes:
         steps = (
-            extras[inner] + _step(inner, shape, sizes[shape], knots)
+            extras[inner] + _step(inner, shape, sizes[shape], knots, nobs)
             for inner in extras
             if shape.contains(inner)
         )
@@ -87,7 +93,7 @@ def label_costs(
     return {"zero": np.zeros(3)} | paid
 
 
-def _step(inner: Shape, outer: Shape, knots: int, coarse: int) -> Array:
+def _step(inner: Shape, outer: Shape, knots: int, coarse: int, nobs: int) -> Array:
     """What the outer cone pays on top of the inner one."""
     if outer.bend == EITHER:
         # An exact monotone fit follows a smooth truth with about 2 n^(1/3) steps.
@@ -95,10 +101,9 @@ def _step(inner: Shape, outer: Shape, knots: int, coarse: int) -> Array:
         freedom -= 2 if inner.bend == OFF else 3
         return np.array([0, 0, special.chdtri(max(freedom, 1), FREE_RATE)])
     hinges = _dimensions(SHAPES["cvx"], knots)[1:] if inner.bend == OFF else np.full(2, 0.5)
-    return np.array([0, _critical([(hinges, 0.0)], BEND_RATE / 2), 0])
+    return np.array([0, _critical([(hinges, 0.0)], bend_rate(nobs) / 2), 0])
 
 
-@cache
 def factor_costs(levels: int, open_terms: int) -> dict[str, Array]:
     """The same for a factor, which is kept or dropped whole."""
     kept = np.array([special.chdtri(max(levels - 1, 1), ENTRY_RATE / open_terms), 0, 0])

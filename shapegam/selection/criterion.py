@@ -6,7 +6,7 @@ from functools import cached_property
 
 from shapegam.estimation.term_noise import TermNoise
 from shapegam.problem import Variable
-from shapegam.selection.costs import BEND_RATE, ENTRY_RATE, FREE_RATE, factor_costs, label_costs
+from shapegam.selection.costs import ENTRY_RATE, FREE_RATE, bend_rate, factor_costs, label_costs
 from shapegam.selection.fitter import Fitter, Pattern
 from shapegam.shapes import SHAPES
 
@@ -15,7 +15,7 @@ Menus = tuple[tuple[str, ...], ...]
 
 def open_count(variables: Sequence[Variable]) -> int:
     """The number of terms whose label is to be chosen."""
-    return max(sum(len(variable.menu) > 1 for variable in variables), 2)
+    return max(sum(len(variable.menu) > 1 for variable in variables), 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,9 @@ class Criterion:
     @cached_property
     def default_costs(self) -> list[dict[str, float]]:
         """Each variable's cost of each label on its whole menu and of `s`, in half deviances."""
-        fitter, count = self.fitter, open_count(self.fitter.variables)
+        # A lone term is given half the rate, which leaves room for noise that no check has seen.
+        fitter, count = self.fitter, max(open_count(self.fitter.variables), 2)
+        nobs = fitter.problem.nobs
         shared: dict[object, dict[str, float]] = {}
         result = []
         for j, (variable, noise) in enumerate(zip(fitter.variables, self.noise, strict=True)):
@@ -50,9 +52,12 @@ class Criterion:
                 parts = (
                     factor_costs(knots, count)
                     if variable.columns
-                    else label_costs(variable.menu, knots, exact, count)
+                    else label_costs(variable.menu, knots, exact, count, nobs)
                 )
-                scales = noise.entry(self.entry_level), *map(noise.bend.at, (BEND_RATE, FREE_RATE))
+                scales = (
+                    noise.entry(self.entry_level),
+                    *map(noise.bend.at, (bend_rate(nobs), FREE_RATE)),
+                )
                 shared[key] = {label: float(part @ scales) / 2 for label, part in parts.items()}
             # A kink between knots lets a free curve win up to this share of the term's gain.
             slack = self.gains[j] / max(knots - 1, 1) ** 3 if self.gains else 0.0

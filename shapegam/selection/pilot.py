@@ -8,7 +8,7 @@ from shapegam.curve import Array
 from shapegam.estimation.inference import Information
 from shapegam.estimation.influence import dominant_rows
 from shapegam.estimation.noise import Noise
-from shapegam.estimation.term_noise import Scale, TermNoise, term_noise
+from shapegam.estimation.term_noise import AMPLE_DF, FEW_GROUPS, Scale, TermNoise, term_noise
 from shapegam.estimation.variance_function import relative_dispersion
 from shapegam.problem import Problem
 from shapegam.program import Program
@@ -56,11 +56,10 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
             if (factors != 1).any():
                 fitter = _reweighted(fitter.problem, factors, rule)
                 noise = _noise_at(fitter, pattern)
-    others, free = [], _free(menus)
+    others, free = None, _free(menus)
     if not _roomy(fitter):
-        # A search has taken the luckiest terms out of its residuals; other fits have not.
-        small = _free_size(fitter) <= min(problem.nobs + len(menus), _MOST_KNOTS)
-        others = [_noise_at(fitter, free) if small else noise]
+        # Several real terms can each keep a search from finding the others.
+        others = [_noise_at(fitter, free)] if problem.nobs <= FEW_GROUPS else []
     scales = term_noise(
         noise, problem.variables, ENTRY_RATE / open_count(problem.variables), others
     )
@@ -74,12 +73,10 @@ def _free(menus: Menus) -> Pattern:
     return tuple("zero" if menu == ("zero",) else "s" for menu in menus)
 
 
-def _free_size(fitter: Fitter) -> int:
-    return sum(len(knots) - 1 for knots in fitter.knots) + len(fitter.problem.columns)
-
-
 def _roomy(fitter: Fitter) -> bool:
-    return _free_size(fitter) <= min(fitter.problem.nobs / 2, _MOST_KNOTS)
+    problem = fitter.problem
+    size = sum(len(knots) - 1 for knots in fitter.knots) + len(problem.columns)
+    return size <= min(problem.nobs / 2, problem.nobs - AMPLE_DF, _MOST_KNOTS)
 
 
 def _noise_at(fitter: Fitter, pattern: Pattern) -> Noise:
