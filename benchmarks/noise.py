@@ -4,6 +4,7 @@ Every fit has default settings, bar the declared clusters. A real effect of x st
 useless u, along which the noise is at its worst.
 """
 
+import os
 import sys
 import warnings
 
@@ -14,8 +15,6 @@ from joblib import Parallel, delayed
 from scipy import special
 
 import shapegam as sg
-
-import os
 
 SEED, RUNS = int(os.environ.get("SEED", 1)), int(os.environ.get("RUNS", 300))
 

@@ -188,6 +188,13 @@ class Problem:
         """Whether the first parametric column is all ones."""
         return len(self.columns) > 0 and bool((self.columns[0] == 1).all())
 
+    @property
+    def predictors(self) -> Array:
+        """The parametric columns bar the intercept; read-only, as kernels are compiled for."""
+        columns = self.columns[int(self.has_intercept) :]
+        columns.flags.writeable = False
+        return columns
+
     @cached_property
     def total_weight(self) -> float:
         """The n of deviance / (2n)."""
@@ -210,14 +217,22 @@ class Problem:
         """Pearson's estimate after `used` degrees of freedom; 1 if the family has none."""
         if not self.family.has_dispersion:
             return 1.0
-        pearson = self.family.pearson(self.y, eta + self.offset, self.weights)
-        return max(float(np.vdot(pearson, pearson)) / max(self.nobs - used, 1.0), 1e-300)
+        if self.family.quadratic:
+            squares = self.deviance(eta)
+        else:
+            pearson = self.family.pearson(self.y, eta + self.offset, self.weights)
+            squares = float(np.vdot(pearson, pearson))
+        return max(squares / max(self.nobs - used, 1.0), 1e-300)
 
     def with_joint_terms_as_quadratics(self) -> "Problem":
         """The problem with a free quadratic surface, as parametric columns, for each joint term."""
         columns = [self.columns]
         for axis in dict.fromkeys(v.axis for v in self.variables if v.joint):
-            columns.append(axis.quadratic_columns())
+            surface = axis.quadratic_columns()
+            if axis.centred:
+                by = axis.times(np.ones(self.n))
+                surface -= np.outer(surface @ (self.weights * by) / (self.weights @ by**2), by)
+            columns.append(surface)
         if len(columns) == 1:
             return self
         curves = tuple(v for v in self.variables if not v.joint)

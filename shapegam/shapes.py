@@ -1,6 +1,7 @@
 """The table of shapes. A new shape is a new row: the solvers read only its signs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 # What a generator's coefficient may be, besides +1 (non-negative) and -1 (non-positive).
 EITHER, OFF = 0, 2
@@ -27,7 +28,7 @@ class Shape:
             return self.bend, self.bend
         return (self.bend, OFF) if self.slope == self.bend else (OFF, self.bend)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Rank by inclusion: a cone is larger than every cone inside it."""
         return sum(self.contains(other) for other in SHAPES.values())

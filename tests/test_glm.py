@@ -20,7 +20,7 @@ def assert_same(model, reference, rtol=1e-5):
     np.testing.assert_allclose(ours[["lower", "upper"]], reference.conf_int(), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("cov_type", [None, "HC1", "cluster"])
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1", "cluster"])
 @pytest.mark.parametrize(
     ("response", "family"),
     [
@@ -38,7 +38,7 @@ def test_coefficient_table(table, response, family, cov_type):
     formula, clusters = f"{response} ~ {RIGHT}", np.arange(len(table)) // 6
     clustered = cov_type == "cluster"
     options = {
-        "cov_type": cov_type or "nonrobust",
+        "cov_type": cov_type,
         "cov_kwds": {"groups": clusters} if clustered else None,
     }
     if family is None:
@@ -59,7 +59,8 @@ def test_coefficient_table(table, response, family, cov_type):
 
 
 def test_weights_offsets_and_information_criteria(table):
-    model = sg.fit("count ~ a + g + offset(np.log(t))", table, family="poisson", weights="k")
+    formula = "count ~ a + g + offset(np.log(t))"
+    model = sg.fit(formula, table, family="poisson", weights="k", cov_type="nonrobust")
     options = {
         "family": sm.families.Poisson(),
         "offset": np.log(table["t"].to_numpy()),
@@ -71,7 +72,7 @@ def test_weights_offsets_and_information_criteria(table):
         (reference.deviance, reference.null_deviance, reference.aic)
     )
     gaussian, least_squares = (
-        sg.fit("y ~ a + g", table, weights="t"),
+        sg.fit("y ~ a + g", table, weights="t", cov_type="nonrobust"),
         smf.wls("y ~ a + g", table, weights=table["t"]).fit(),
     )
     assert_same(gaussian, least_squares)

@@ -122,6 +122,7 @@ def test_backfitting_reaches_the_joint_fit(table, smooth):
     np.testing.assert_allclose(cycled.fitted, joint.fitted, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::shapegam.InfluenceWarning")
 @pytest.mark.parametrize("noise", ["standard_normal", "standard_cauchy", "lognormal"])
 def test_noise_selects_nothing(noise):
     rng, empty = np.random.default_rng(0), 0

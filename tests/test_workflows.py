@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import shapegam as sg
 from shapegam import progress
-from shapegam.sklearn import ShapeGAMClassifier, ShapeGAMRegressor
+from shapegam.sklearn import EXPECTED_FAILED_CHECKS, ShapeGAMClassifier, ShapeGAMRegressor
 
 PACKAGE = Path(sg.__file__).parent
 LAYERS = [
@@ -65,7 +65,10 @@ def test_docstring_examples():
 
 
 @pytest.mark.filterwarnings("ignore::shapegam.ShapeGAMWarning")
-@parametrize_with_checks([ShapeGAMRegressor(), ShapeGAMClassifier()])
+@parametrize_with_checks(
+    [ShapeGAMRegressor(), ShapeGAMClassifier()],
+    expected_failed_checks=lambda _: EXPECTED_FAILED_CHECKS,
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -51,12 +51,13 @@ class Covariances:
 class Information:
     """The curvature of a program at its solution, over the generators in use."""
 
-    def __init__(self, program: Program, solution: Solution) -> None:
+    def __init__(self, program: Program, solution: Solution, solver: Solver | None = None) -> None:
+        """`solver` is the one that found the solution, if it is still at hand."""
         self.problem, self.solution = program.problem, solution
-        self.solver = solver = Solver(program, solution.generators)
+        self.solver = solver = solver or Solver(program, solution.generators)
         solver.table[: solver.layout.plain, gen.COEF] = solution.beta.ravel()
         self.table, self.layout = solver.table, solver.layout
-        self.system = solver.system(Working.at(self.problem, solution.eta))
+        self.system = solver.system_at(solution.eta)
         self.penalty, self.pull = solver.quadratic_penalty() or (
             0 * self.system.gram,
             0 * self.system.moment,

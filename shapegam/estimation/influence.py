@@ -5,7 +5,7 @@ from scipy import special
 
 from shapegam.curve import Array
 from shapegam.problem import Problem
-from shapegam.solvers.spread import add_line_odds
+from shapegam.solvers.spread import add_line_odds, far_row
 
 _FEW = 5
 _OUTLYING = 1e-4  # the chance that honest noise has such a row
@@ -23,39 +23,50 @@ def dominant_rows(problem: Problem, eta: Array, used: float) -> Array:
     df = problem.nobs - used - few
     if df < _FEW or (problem.has_labels and (problem.weights == problem.copies).all()):
         return np.zeros(0, np.intp)
-    weights, score = problem.working(eta)
-    weight, squares = np.einsum("kkn->n", weights), problem.per_copy(np.sum(score**2, axis=0))
-    own = problem.per_copy(weight)
-    odds, bent = own / np.maximum(weight.sum() - own, 1e-300), np.zeros(problem.n)
-    for variable in {v.axis: v for v in problem.variables if not (v.joint or v.columns)}.values():
-        axis, into = variable.axis, odds if variable.menu == ("lin",) else bent
-        add_line_odds(axis.x, axis.times(weight, 2), axis.times(own, 2), into)
-    for column in problem.columns[int(problem.has_intercept) :]:
-        column.flags.writeable = False  # like an axis, so that one compiled kernel serves
-        add_line_odds(column, weight, own, odds)
     unit = problem.family.unit_deviance(problem.y, eta + problem.offset)
     deviance = problem.per_copy(problem.weights) * unit
-    studentised = deviance * (1 + odds)
+    lines = [v.axis for v in problem.variables if v.menu == ("lin",) and not v.columns]
+    columns = problem.predictors
+    # A row stands out by its residual, or hides that by holding much of a straight line.
+    typical = (problem.weights @ unit) / (problem.nobs + 50 * few)
+    large = np.flatnonzero(deviance > special.chdtri(1, _OUTLYING / problem.nobs) / 2 * typical)
+    ends = [far_row(x, problem.weights) for x in (*(a.times(a.x) for a in lines), *columns)]
+    rows = np.union1d(large, [row for row in ends if row >= 0]).astype(np.intp)
+    if not len(rows):
+        return rows
 
-    top = np.argpartition(-studentised, min(few, problem.n - 1))[: few + 1]
-    ranked = np.sort(
-        np.repeat(studentised[top], np.minimum(problem.copies[top], few + 1).astype(int))
+    weights, score = problem.working(eta)
+    weight, squares = (
+        np.einsum("kkn->n", weights),
+        problem.per_copy(np.einsum("kn,kn->n", score, score)),
     )
-    suspects = top[studentised[top] > ranked[-few - 1]]
+    own, copies = problem.per_copy(weight), problem.copies[rows]
+    odds, bent = own[rows] / np.maximum(weight.sum() - own[rows], 1e-300), np.zeros(len(rows))
+    for axis in dict.fromkeys(v.axis for v in problem.variables if not (v.joint or v.columns)):
+        into = odds if axis in lines else bent
+        add_line_odds(axis.x, axis.times(weight, 2), axis.times(own, 2), rows, into)
+    for column in columns:
+        add_line_odds(column, weight, own, rows, odds)
+    studentised = deviance[rows] * (1 + odds)
     # The model may be wrong about the size of a row's noise, but its pull on the fit is its score.
-    pull = problem.per_copy(squares) / (own + 1e-300) * (odds * (1 + odds) + bent / (1 + bent))
+    pull = squares[rows] / (weight[rows] + 1e-300) * (odds * (1 + odds) + bent / (1 + bent))
+
+    order = np.argsort(-studentised)
+    suspects = order[np.cumsum(copies[order]) <= few]
     least = 1e-10 * problem.null_deviance / problem.nobs if problem.family.has_dispersion else 1.0
+    parts = (problem.weights * unit, squares, weight, problem.copies)
+    totals = [part.sum() for part in parts]
     while len(suspects):  # a suspect that is cleared counts towards the noise again
-        rest = np.ones(problem.n)
-        rest[suspects] = 0.0
-        total, count = deviance @ (rest * problem.copies), problem.copies @ rest
-        ratio = (squares @ rest) / max(weight @ rest, 1e-300)
-        dispersion = max(max(ratio * count, total) / (count - used), least, 1e-300)
+        rest, seen, expected, count = (
+            total - part[rows[suspects]].sum() for total, part in zip(totals, parts, strict=True)
+        )
+        spread = max(seen / max(expected, 1e-300) * count, rest) / (count - used)
+        dispersion = max(spread, least, 1e-300)
         critical = special.fdtri(1, count - used, 1 - _OUTLYING / problem.nobs)
         guilty = (studentised[suspects] > critical * dispersion) & (
-            (pull[suspects] > used * dispersion) | (deviance[suspects] > total)
+            (pull[suspects] > used * dispersion) | (deviance[rows[suspects]] > rest)
         )
         if guilty.all():
             break
         suspects = suspects[guilty]
-    return suspects[np.argsort(-studentised[suspects])]
+    return rows[suspects]

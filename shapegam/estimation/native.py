@@ -94,6 +94,12 @@ class Solver:
             self._system = System(working, (gram, moment), *reduced)
         return self._system
 
+    def system_at(self, eta: Array) -> System:
+        """The cross-products around eta, which for a gaussian response are those of any eta."""
+        if self._system is not None and self.problem.family.quadratic:
+            return self._system
+        return self.system(Working.at(self.problem, eta))
+
     def quadratic_penalty(self) -> tuple[Array, Array] | None:
         """S and s of the penalties c'Sc / 2 - s'c over the generators, if there are any."""
         layout, program = self.layout, self.program

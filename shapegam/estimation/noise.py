@@ -166,12 +166,16 @@ class Noise:
             return 1.0
         return self.problem.nobs / max(self.problem.nobs - self.used / self.problem.outputs, 1.0)
 
-    def by_knot(self, b: int) -> tuple[Array, Array]:
-        """Around each knot of curve b: the rows' Fisher weight, and their dispersion.
+    @cached_property
+    def by_knot(self) -> list[tuple[Array, Array]]:
+        """Around each knot of each curve: the rows' Fisher weight, and their dispersion.
 
         A knot with few rows can follow them and hide their noise. So each dispersion takes in the
         neighbouring knots, and is scaled up by the leverage of a typical row at the knot.
         """
+        return list(map(self._along_curve, range(len(self.layout.variables))))
+
+    def _along_curve(self, b: int) -> tuple[Array, Array]:
         layout, variable, slots = self.layout, self.layout.variables[b], self.layout.slots(b)
         size, k = len(layout.knots[b]), variable.output
         mass, seen = (
@@ -289,7 +293,8 @@ class Noise:
         means = self._by_cluster(np.einsum("mkn,kn->mn", directions, self.weight))
         shares, size = _shares(variances), len(self._gram)
         work = self.clusters * size**2 + self.problem.columns.size + self.layout.position.size
-        if count * work < _EXACT_WORK:
+        # Where the clusters' means keep nearly all their noise, so does every smooth direction.
+        if count * work < _EXACT_WORK and (conventional or self._level_absorption[1].mean() < 0.9):
             retained, df = map(
                 np.array, zip(*map(self._absorption, directions, variances), strict=True)
             )

@@ -130,7 +130,7 @@ class _Tuner:
             knots = self.solver.layout.knots[b]
             excess = None
             if noise.verdict.robust:
-                mass, local = noise.by_knot(b)
+                mass, local = noise.by_knot[b]
                 excess = np.maximum(local - scales[b], 0) / mass
             prior = priors.learn_prior(
                 knots, component.shape, precision / scales[b], own_moment / scales[b], excess
@@ -142,13 +142,12 @@ class _Tuner:
 
 def _classes_split(problem: Problem, solution: Solution) -> bool:
     """Whether the fit ranks each row's own class first."""
-    if (
-        problem.family.name not in ("binomial", "multinomial")
-        or problem.family.link_name != "logit"
-    ):
+    if not problem.has_labels or problem.family.link_name != "logit":
         return False
     eta = solution.eta + problem.offset
-    return bool(((problem.y * eta).sum(axis=0) == np.maximum(eta.max(axis=0), 0)).all())
+    return bool(
+        eta.any() and ((problem.y * eta).sum(axis=0) == np.maximum(eta.max(axis=0), 0)).all()
+    )
 
 
 def _held_back(program: Program) -> Program:

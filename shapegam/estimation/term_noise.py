@@ -94,7 +94,7 @@ def curve_scales(noise: Noise) -> list[float]:
         return [each.bend.at(0.5) for each in term_noise(noise, variables, 0.5)]
     if not noise.verdict.robust:
         return [noise.overall] * len(variables)
-    return [_typical(*noise.by_knot(b), noise) for b in range(len(variables))]
+    return [_typical(mass, local, noise) for mass, local in noise.by_knot]
 
 
 def _typical(mass: Array, local: Array, noise: Noise) -> float:

@@ -6,9 +6,9 @@ from shapegam.curve import Array
 from shapegam.estimation.noise import Noise
 from shapegam.problem import evenly_ranked
 
-_MOST_STEPS = 30
+_MOST_STEPS = 15
 _WILDEST = 6.0  # a squared residual counts for at most so many of its own variances
-_SETTLED = 0.1  # a score statistic
+_SETTLED = 0.5  # a score statistic
 
 
 def relative_dispersion(noise: Noise) -> Array:
@@ -43,7 +43,7 @@ def relative_dispersion(noise: Noise) -> Array:
 
 
 def _candidates(noise: Noise) -> Array:
-    """Each curve's argument, its rank and the rank's square; the same of the fit; the rest as is."""
+    """The curves' arguments and the fit, also as ranks and squared ranks; weights; the rest."""
     problem = noise.problem
     eta, axes = noise.eta[0] + problem.offset[0], dict.fromkeys(v.axis for v in problem.variables)
     octiles = np.quantile(eta, np.linspace(0, 1, 9), weights=problem.repeats, method="inverted_cdf")
@@ -59,7 +59,7 @@ def _candidates(noise: Noise) -> Array:
             ),
             np.log(problem.per_copy(problem.weights)),
             problem.offset[0],
-            *problem.columns[int(problem.has_intercept) :],
+            *problem.predictors,
         ]
     )
 

@@ -92,7 +92,7 @@ def judge(
         return Verdict("unchecked")
     family, own = problem.family, problem.per_copy(weight)
     prior = problem.per_copy(problem.weights)
-    kurtosis = 0.0
+    kurtosis: Array | float = 0.0
     if not family.quadratic:
         kurtosis = dispersion / prior * family.kurtosis(eta + problem.offset)
     # What the model says of each row's squared score: its variance, over dispersion^2.
@@ -130,8 +130,7 @@ def _predictors(
 ) -> Iterator[tuple[Array, ...]]:
     for axis in (variable.axis for variable in problem.variables):
         yield axis.x, axis.times(weight, 2), axis.times(squares, 2), axis.times(variance, 4)
-    for column in problem.columns[int(problem.has_intercept) :]:
-        column.flags.writeable = False  # like an axis, so that one compiled kernel serves
+    for column in problem.predictors:
         yield column, weight, squares, variance
 
 

@@ -113,8 +113,9 @@ def read_column(raw: Any, name: str) -> Column:
         series = series.dt.to_timestamp()
     if series.dtype == object:
         series = series.where(series.notna(), None)
-    held = pd.api.types.infer_dtype(series.dropna(), skipna=True)
-    if held in _NUMBERS or not series.notna().any():
+    present = series.dropna()
+    held = pd.api.types.infer_dtype(present, skipna=True)
+    if held in _NUMBERS or present.empty:
         return Column(
             series.to_numpy(dtype=float if held in _NUMBERS else object, na_value=np.nan).astype(
                 float
@@ -130,7 +131,7 @@ def read_column(raw: Any, name: str) -> Column:
         return Column((moments.as_unit("us").to_numpy() - EPOCH) / _DAY, "date", zone=zone)
     if held in ("timedelta64", "timedelta"):
         return Column(pd.TimedeltaIndex(series).to_numpy() / _DAY, "duration")
-    first = series.dropna().iloc[0]
+    first = present.iloc[0]
     if held == "complex" or isinstance(first, list | dict | set | np.ndarray):
         raise InputError(
             f"{name!r} holds {first!r}; a column needs one real number or label a row."

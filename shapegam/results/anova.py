@@ -61,8 +61,9 @@ def _check_nested(small: Fit, large: Fit) -> None:
             "The fits have different families or links, "
             f"{small.family.name} and {large.family.name}."
         )
+    groups = [np.zeros(0) if each.groups is None else each.groups for each in (first, second)]
     if small._model.options.cov_type != large._model.options.cov_type or not np.array_equal(
-        first.groups, second.groups
+        groups[0], groups[1]
     ):
         raise InputError("The fits differ in cov_type or groups. Give both the same.")
     columns = [

@@ -14,7 +14,7 @@ _SENTENCES = {
     "weighted": "robust, for sampling weights; if they count rows, pass them as freq_weights=",
     "overall": "robust (HC2): the variance is {ratio} times the {family} model's",
     "uneven": "robust (HC2): towards one end of {where}, the variance is {ratio} times the model's",
-    "tails": "robust (HC2): a residual of {size:.1f} standard deviations is too large for the model",
+    "tails": "robust (HC2): a residual of {size:.1f} standard deviations is beyond the model",
 }
 
 

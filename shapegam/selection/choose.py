@@ -1,6 +1,7 @@
 """Choosing a pattern from start to end: the pilot, the method, and the record."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,13 +12,13 @@ from shapegam.selection.backfit import backfit_pattern
 from shapegam.selection.branch import Proof, branch_and_bound
 from shapegam.selection.criterion import Criterion
 from shapegam.selection.fitter import Pattern, changed, correlations
-from shapegam.selection.lasso import lasso_pattern
+from shapegam.selection.lasso import Decoded, lasso_pattern
 from shapegam.selection.pilot import run_pilot
-from shapegam.selection.search import search, single_moves
+from shapegam.selection.search import refitted_changes, search, single_moves
 
 METHODS = ("search", "misocp", "backfit", "lasso")
 _TWINS = 0.98
-_SCARCE_DF = 4
+_SCARCE_DF = 4.5
 _REFITTED_MARGINS = 500_000  # rows times labels
 
 
@@ -54,9 +55,9 @@ class Choice:
     twins: tuple[tuple[int, int], ...] = ()
 
 
-def _with_escape(variable: Variable, allowed: bool) -> Variable:
+def _with_escape(variable: Variable) -> Variable:
     """A default smooth `auto` term has `s` on its menu too."""
-    if allowed and variable.may_escape and variable.smooth and len(variable.menu) > 1:
+    if variable.may_escape and variable.smooth and len(variable.menu) > 1:
         return replace(variable, menu=(*variable.menu, "s"))
     return variable
 
@@ -83,15 +84,22 @@ def _margins(criterion: Criterion, pattern: Pattern) -> dict[int, Margin]:
     fitter, problem = criterion.fitter, criterion.fitter.problem
     moves = single_moves(criterion, pattern)
     cheap = len(moves) <= 100 and (fitter.instant or len(moves) * problem.nobs <= _REFITTED_MARGINS)
-    best: dict[int, Margin] = {}
+    error = np.inf
+    if cheap and moves and not fitter.instant:
+        changes, error = refitted_changes(criterion, pattern, [move for _, move in moves])
+        moves = sorted(zip(changes, (move for _, move in moves), strict=True))
+    best: dict[int, tuple[float, str]] = {}
     for change, ((j, label),) in moves:
-        other = changed(pattern, (j, label))
-        if cheap or change < 0 or other in fitter.values:
+        other, least = changed(pattern, (j, label)), best.get(j, (np.inf, label))
+        if (cheap and change - error / 2 < least[0]) or change < 0 or other in fitter.values:
             change = criterion.total(other) - criterion.total(pattern)
-        if j not in best or change / problem.total_weight < best[j].margin:
-            dispersion = criterion.noise[j].entry(criterion.entry_level)
-            best[j] = Margin(label, change / problem.total_weight, dispersion)
-    return dict(sorted(best.items()))
+        best[j] = min(least, (change, label))
+    return {
+        j: Margin(
+            label, change / problem.total_weight, criterion.noise[j].entry(criterion.entry_level)
+        )
+        for j, (change, label) in sorted(best.items())
+    }
 
 
 def _misfits(coarse: Criterion, pattern: Pattern) -> tuple[int, ...]:
@@ -113,14 +121,17 @@ def _misfits(coarse: Criterion, pattern: Pattern) -> tuple[int, ...]:
 
 
 def _undecided(criterion: Criterion, pattern: Pattern) -> tuple[int, ...]:
-    """Absent terms whose noise is barely measured, and which would enter if it were known."""
-    found = []
-    for j, noise in enumerate(criterion.noise):
-        scarce = min(noise.line.df, noise.bend.df) < _SCARCE_DF
-        if scarce and pattern[j] == "zero" and len(criterion.menus[j]) > 1:
+    """Absent terms whose noise is barely measured, and which look as if they mattered.
+
+    Such a term would enter if its noise were known, or explains most of what is left.
+    """
+    fitter, found = criterion.fitter, []
+    for j, (noise, menu) in enumerate(zip(criterion.noise, criterion.menus, strict=True)):
+        if min(noise.line.df, noise.bend.df) < _SCARCE_DF and pattern[j] == "zero":
             known = max(noise.line.value, noise.bend.value) / noise.entry(criterion.entry_level)
-            scan, costs = criterion.fitter.scan(pattern)[j], criterion.costs[j]
-            if any(scan[label] + known * costs[label] < 0 for label in criterion.menus[j][1:]):
+            scan, most = fitter.scan(pattern)[j], 0.9 * fitter.value(pattern)
+            bars = {label: min(known * criterion.costs[j][label], most) for label in menu[1:]}
+            if any(-scan[label] > bar or not noise.line.df for label, bar in bars.items()):
                 found.append(j)
     return tuple(found)
 
@@ -135,9 +146,7 @@ def choose(
 ) -> Choice:
     """Choose a label for each variable. The parametric columns must be orthonormal."""
     deadline, own_lasso = time.monotonic() + time_limit, method == "lasso" and alpha is not None
-    problem = replace(
-        problem, variables=tuple(_with_escape(v, not own_lasso) for v in problem.variables)
-    )
+    problem = replace(problem, variables=tuple(map(_with_escape, problem.variables)))
     pairs = _near_pairs(problem)
     # A convex and a concave curve in one column could fit anything, so a copy stays out.
     copies = _copies(problem, pairs) if alpha is None else set()
@@ -147,25 +156,42 @@ def choose(
     )
     pilot = run_pilot(problem, menus, alpha)
     criterion, total_weight = pilot.criterion, pilot.criterion.fitter.problem.total_weight
-    decoded, norm_bound, proof = None, None, None
-    if method == "lasso":
-        decoded = lasso_pattern(criterion, alpha, backend)
-        pattern = decoded.pattern
-    elif method == "backfit":
-        pattern = backfit_pattern(criterion, backend)
-    else:
-        pattern, margins = _searched(criterion, pilot.start)
-    if method == "misocp" and solver == "native":
-        proof = branch_and_bound(criterion, pattern, deadline)
-    elif method == "misocp":
-        from shapegam.selection import mixed_integer  # imports cvxpy
+    decodings: list[Decoded] = []
+    proofs: list[Proof] = []
+    bounds: list[float] = []
 
-        norm_bound = mixed_integer.norm_bound(criterion, pattern)
-        proof = mixed_integer.branch_and_cut(criterion, pattern, deadline, solver, norm_bound)
-    proof = proof or Proof(pattern, 0.0, False, 0)
-    if method != "search":
-        pattern = proof.pattern
-        margins = _margins(replace(criterion, alpha=None) if own_lasso else criterion, pattern)
+    def misocp(limited: Criterion, start: Pattern | None) -> Pattern:
+        incumbent = search(limited, start)
+        if solver == "native":
+            proofs.append(branch_and_bound(limited, incumbent, deadline))
+        else:
+            from shapegam.selection import mixed_integer  # imports cvxpy
+
+            bounds.append(mixed_integer.norm_bound(limited, incumbent))
+            proofs.append(
+                mixed_integer.branch_and_cut(limited, incumbent, deadline, solver, bounds[-1])
+            )
+        return proofs[-1].pattern
+
+    def lasso(limited: Criterion, start: Pattern | None) -> Pattern:
+        decodings.append(lasso_pattern(limited, alpha, backend))
+        return decodings[-1].pattern
+
+    if method == "search":
+        pattern, margins = _searched(criterion, pilot.start)
+    else:
+        others = {
+            "misocp": misocp,
+            "lasso": lasso,
+            "backfit": lambda limited, _: backfit_pattern(limited, backend),
+        }
+        start = search(criterion, pilot.start) if method == "misocp" else None
+        judge = replace(criterion, alpha=None) if own_lasso else criterion
+        pattern, margins = _escaping(others[method], judge, start)
+    proof, decoded = (
+        proofs[-1] if proofs else Proof(pattern, 0.0, False, 0),
+        decodings[-1] if decodings else None,
+    )
 
     total = criterion.total(pattern) / total_weight
     mixed = dict(enumerate(decoded.mixed if decoded else ()))
@@ -174,11 +200,11 @@ def choose(
         objective=decoded.objective if decoded and own_lasso else total,
         lower_bound=total if proof.optimal else min(proof.bound / total_weight, total),
         optimal=proof.optimal,
-        nodes=proof.nodes,
+        nodes=sum(each.nodes for each in proofs),
         alpha=decoded.alpha if decoded else alpha,
         dispersion=pilot.noise.overall,
         total_weight=total_weight,
-        norm_bound=norm_bound,
+        norm_bound=bounds[-1] if bounds else None,
         margins=margins,
         misfits=_misfits(pilot.coarse, pattern),
         undecided=_undecided(criterion, pattern) if alpha is None else (),
@@ -196,3 +222,28 @@ def _searched(criterion: Criterion, start: Pattern | None) -> tuple[Pattern, dic
         if not missed:
             return pattern, margins
         start = changed(pattern, missed[0])
+
+
+def _escaping(
+    method: Callable[[Criterion, Pattern | None], Pattern], whole: Criterion, start: Pattern | None
+) -> tuple[Pattern, dict[int, Margin]]:
+    """Run a method on the shapes alone, and again whenever a term does better as `s`.
+
+    `s` holds every shape, so on the menu it would blunt each bound and each lasso.
+    """
+    escapes = [
+        v.may_escape and "s" in menu
+        for v, menu in zip(whole.fitter.variables, whole.menus, strict=True)
+    ]
+    free = {j for j, label in enumerate(start or ()) if label == "s" and escapes[j]}
+    while True:
+        menus = tuple(
+            ("s",) if j in free else menu[:-1] if escapes[j] else menu
+            for j, menu in enumerate(whole.menus)
+        )
+        start = method(replace(whole, menus=menus), start)
+        margins = _margins(whole, start)
+        better = [(m.margin, j) for j, m in margins.items() if escapes[j] and m.runner_up == "s"]
+        if min(better, default=(0.0, 0))[0] >= 0:
+            return start, margins
+        free.add(min(better)[1])

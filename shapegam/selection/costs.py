@@ -20,7 +20,7 @@ def bend_rate(nobs: int) -> float:
     """The chance that a straight line is called convex or concave.
 
     It can be large, since smoothing all but straightens such a curve again, while a curve that is
-    called straight is lost. It falls with the root of n, as under BIC, so large tables get it right.
+    called straight is lost. It falls with the root of n, as under BIC.
     """
     return min(0.12, 1.5 / nobs**0.5)
 
@@ -75,16 +75,14 @@ def label_costs(
     any label to ENTRY_RATE / open_terms. `s` always has a cost, on the menu or not, and lives on
     `knots`; the other curves live on `exact_knots`.
     """
-    shapes = sorted(
-        {SHAPES[label] for label in (*menu, "s")} - {SHAPES["zero"]}, key=lambda s: s.size
-    )
+    shapes = [SHAPES[label] for label in SHAPES if label in (*menu, "s") and label != "zero"]
     sizes = {shape: max(knots if shape.name == "s" else exact_knots, 2) for shape in shapes}
     extras: dict[Shape, Array] = {}
-    for shape in shapes:
+    for shape in shapes:  # in SHAPES, a cone comes after those inside it
         steps = (
             extras[inner] + _step(inner, shape, sizes[shape], knots, nobs)
             for inner in extras
-            if shape.contains(inner)
+            if shape.contains(inner) or inner.name == "lin"  # a line is monotone one way
         )
         extras[shape] = max(steps, key=sum, default=np.zeros(3))
     laws = [(_dimensions(s, sizes[s]), extras[s].sum()) for s in shapes if s.name in menu]

@@ -68,11 +68,9 @@ class Criterion:
     def costs(self) -> list[dict[str, float]]:
         """Each variable's cost of each label, in half deviances. Ties go to the smaller cone."""
         tie = 1e-11 * self.fitter.problem.null_deviance + 1e-300
+        ties = {label: tie * (shape.size - 1) for label, shape in SHAPES.items()}
         return [
-            {
-                label: self._cost(j, label) + tie * (SHAPES[label].size - 1)
-                for label in variable.menu
-            }
+            {label: self._cost(j, label) + ties[label] for label in variable.menu}
             if len(variable.menu) > 1
             else {variable.menu[0]: 0.0}
             for j, variable in enumerate(self.fitter.variables)

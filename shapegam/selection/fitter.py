@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from shapegam.curve import Array
+from shapegam.estimation.inference import Information
 from shapegam.estimation.irls import Working
 from shapegam.estimation.knots import coarse_knots
 from shapegam.estimation.layout import Layout
 from shapegam.estimation.native import Solver
+from shapegam.estimation.noise import Noise
 from shapegam.problem import Problem
 from shapegam.program import Component, Program, Solution, contribution
 from shapegam.selection.quadratic import Quadratic
@@ -61,6 +63,7 @@ class Fitter:
         self._solutions: dict[Pattern, Solution] = {}
         self._generators: dict[tuple[int, str], Array | None] = {}
         self._latest: Solution | None = None
+        self._solver: Solver | None = None
         self._scans: dict[Pattern, list[dict[str, float]]] = {}
         self._singles: dict[int, Quadratic] = {}
 
@@ -128,6 +131,7 @@ class Fitter:
             if self._latest is not None and not self.problem.family.quadratic:
                 working = Working.at(self.problem, self._latest.eta)
             self._latest = solution = solver.iterate(working)
+            self._solver = solver
             self._generators.update(zip(keys, solution.generators, strict=True))
             self.values.setdefault(pattern, solution.objective)
             self.all_converged &= solution.converged
@@ -135,6 +139,13 @@ class Fitter:
         if len(self._solutions) > 3:  # each holds a row vector
             del self._solutions[next(iter(self._solutions))]
         return solution
+
+    def noise(self, pattern: Pattern) -> Noise:
+        """The noise around a pattern's fit."""
+        self._solutions.pop(pattern, None)  # so that the latest solver is this pattern's
+        solution = self.solution(pattern)
+        assert self._solver is not None
+        return Information(self._solver.program, solution, self._solver).noise
 
     def scan(self, pattern: Pattern) -> list[dict[str, float]]:
         """For each variable and label (and `s`), the value with only that curve refitted.
@@ -177,4 +188,7 @@ class Fitter:
 
     def free_gains(self, pattern: Pattern) -> list[float]:
         """What each variable's free curve adds to the rest of a pattern."""
+        if self.instant and pattern not in self._scans:
+            free = [changed(pattern, (j, "s")) for j in range(len(pattern))]
+            return [self.value(changed(p, (j, "zero"))) - self.value(p) for j, p in enumerate(free)]
         return [max(scan.values()) - scan["s"] for scan in self.scan(pattern)]

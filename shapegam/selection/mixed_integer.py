@@ -32,9 +32,7 @@ def state(
 
     def needed(j: int, label: str) -> bool:
         larger = any(
-            other != label and fitter.contains(j, other, label)
-            for other in criterion.menus[j]
-            if not (other == "s" and fitter.variables[j].may_escape)
+            other != label and fitter.contains(j, other, label) for other in criterion.menus[j]
         )
         return criterion.alpha is None or label == "zero" or not larger
 

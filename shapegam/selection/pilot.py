@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shapegam.curve import Array
-from shapegam.estimation.inference import Information
 from shapegam.estimation.influence import dominant_rows
 from shapegam.estimation.noise import Noise
 from shapegam.estimation.term_noise import AMPLE_DF, FEW_GROUPS, Scale, TermNoise, term_noise
 from shapegam.estimation.variance_function import relative_dispersion
 from shapegam.problem import Problem
-from shapegam.program import Program
 from shapegam.selection.costs import ENTRY_RATE
 from shapegam.selection.criterion import Criterion, Menus, open_count
 from shapegam.selection.fitter import Fitter, Pattern
@@ -41,29 +39,30 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
     """
     fitter = Fitter(problem, coarse=True)
     pattern, noise = _first_fit(fitter, menus)
-    rule = noise.verdict.rule
+    rule, gains = noise.verdict.rule, fitter.free_gains(pattern)
     if alpha is None and noise.verdict.robust and rule != "weighted":
         if len(rows := dominant_rows(problem, noise.eta, noise.used)):
             factors = np.ones(problem.n)
             factors[rows] = 1e-12
             fitter = _reweighted(problem, factors, rule)
             pattern, noise = _first_fit(fitter, menus)
+            gains = fitter.free_gains(pattern)
         if rule != "cluster" and not problem.has_labels:
             # Useless curves in the fit would pass their wiggles on to the weights.
-            pattern, noise = _searched_fit(fitter, menus, None, noise)
+            pattern, noise = _searched_fit(fitter, menus, pattern, noise)
             factors = 1 / relative_dispersion(noise)
             factors *= _outlier_factors(noise, factors)
             if (factors != 1).any():
                 fitter = _reweighted(fitter.problem, factors, rule)
-                noise = _noise_at(fitter, pattern)
+                noise = fitter.noise(pattern)
     others, free = None, _free(menus)
     if not _roomy(fitter):
         # Several real terms can each keep a search from finding the others.
-        others = [_noise_at(fitter, free)] if problem.nobs <= FEW_GROUPS else []
+        others = [fitter.noise(free)] if problem.nobs <= FEW_GROUPS else []
     scales = term_noise(
         noise, problem.variables, ENTRY_RATE / open_count(problem.variables), others
     )
-    coarse = Criterion(fitter, menus, alpha, scales, fitter.free_gains(pattern))
+    coarse = Criterion(fitter, menus, alpha, scales, gains)
     exact = not all(v.smooth or v.columns for v in problem.variables)
     criterion = replace(coarse, fitter=Fitter(fitter.problem)) if exact else coarse
     return Pilot(criterion, coarse, None if pattern == free else pattern, noise)
@@ -79,17 +78,12 @@ def _roomy(fitter: Fitter) -> bool:
     return size <= min(problem.nobs / 2, problem.nobs - AMPLE_DF, _MOST_KNOTS)
 
 
-def _noise_at(fitter: Fitter, pattern: Pattern) -> Noise:
-    components = tuple(fitter.component(*key) for key in enumerate(pattern) if key[1] != "zero")
-    return Information(Program(fitter.problem, components), fitter.solution(pattern)).noise
-
-
 def _first_fit(fitter: Fitter, menus: Menus) -> tuple[Pattern, Noise]:
     """Free curves in all the terms if the rows can carry them, or else searches from nothing."""
     if _roomy(fitter):
-        return _free(menus), _noise_at(fitter, _free(menus))
+        return _free(menus), fitter.noise(_free(menus))
     pattern = tuple(menu[0] for menu in menus)
-    noise = _noise_at(fitter, pattern)
+    noise = fitter.noise(pattern)
     for _ in range(8):
         before, (pattern, noise) = noise.pooled[0], _searched_fit(fitter, menus, pattern, noise)
         if noise.pooled[0] > 0.95 * before:
@@ -101,8 +95,9 @@ def _searched_fit(
     fitter: Fitter, menus: Menus, start: Pattern | None, noise: Noise
 ) -> tuple[Pattern, Noise]:
     scale = Scale(_LENIENCE * noise.pooled[0])
-    pattern = search(Criterion(fitter, menus, None, [TermNoise(scale, scale)] * len(menus)), start)
-    return pattern, _noise_at(fitter, pattern)
+    criterion = Criterion(fitter, menus, None, [TermNoise(scale, scale)] * len(menus))
+    pattern = search(criterion, start, rough=_roomy(fitter))
+    return pattern, fitter.noise(pattern)
 
 
 def _reweighted(problem: Problem, factors: Array, rule: str) -> Fitter:

@@ -14,18 +14,21 @@ _CANDIDATES = 60  # changes of one label that are refitted in each round
 _PARTNERS = 3
 
 
-def search(criterion: Criterion, start: Pattern | None = None) -> Pattern:
-    """A pattern that no move improves. Each accepted move lowers the objective, so it ends."""
+def search(criterion: Criterion, start: Pattern | None = None, rough: bool = False) -> Pattern:
+    """A pattern that no move improves. Each accepted move lowers the objective, so it ends.
+
+    A `rough` search makes only the moves that are sure to help.
+    """
     pattern = criterion.within(start)
     while True:
         singles = single_moves(criterion, pattern)
         # What helps with the other curves held still helps all the more after a refit.
         sure = [move for change, move in singles if change < 0]
         better = _descend(criterion, pattern, _best_label_each(sure))
-        if better == pattern:
+        if better == pattern and not rough:
             likely = _shortlist(pattern, [move for _, move in singles])
             better = _descend(criterion, pattern, _promising(criterion, pattern, likely))
-        if better == pattern:
+        if better == pattern and not rough:
             pairs = list(_pair_moves(criterion, pattern, singles))
             better = _descend(criterion, pattern, _promising(criterion, pattern, pairs))
         if better == pattern:
@@ -81,9 +84,17 @@ def _pair_moves(
 
 def _promising(criterion: Criterion, pattern: Pattern, moves: list[Move]) -> list[Move]:
     """The moves that a quadratic model on coarse knots does not rule out, best first."""
-    fitter = criterion.fitter
-    if fitter.instant or not moves:
+    if criterion.fitter.instant or not moves:
         return moves
+    changes, error = refitted_changes(criterion, pattern, moves)
+    return [move for change, move in sorted(zip(changes, moves, strict=True)) if change < error]
+
+
+def refitted_changes(
+    criterion: Criterion, pattern: Pattern, moves: list[Move]
+) -> tuple[list[float], float]:
+    """Each move's change of the objective in a quadratic model, and that model's likely error."""
+    fitter = criterion.fitter
     labels = {j: label for j, label in enumerate(pattern) if label != "zero"}
     pool = {*labels, *(j for move in moves for j, _ in move)}
     model = fitter.quadratic(pool, Working.at(fitter.problem, fitter.solution(pattern).eta))
@@ -93,8 +104,7 @@ def _promising(criterion: Criterion, pattern: Pattern, moves: list[Move]) -> lis
         for move in moves
     ]
     dispersion = min(each.line.value for each in criterion.noise)
-    error = dispersion * (12 if any(fitter.exact) else 2)
-    return [move for change, move in sorted(zip(changes, moves, strict=True)) if change < error]
+    return changes, dispersion * (12 if any(fitter.exact) else 2)
 
 
 def _descend(criterion: Criterion, pattern: Pattern, moves: Iterable[Move]) -> Pattern:

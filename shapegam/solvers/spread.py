@@ -22,13 +22,15 @@ def side_sums(x: Array, weight: Array, squares: Array, variance: Array) -> Array
     They are the rows above the mean of x and those below it, alike and by squared distance.
     """
     centre, _ = _centre(x, weight)
-    sums = np.empty((4, 3))
+    sums, tie = np.empty((4, 3)), 0.0
+    for i in range(0, len(x), 1 + len(x) // 1000):
+        tie = max(tie, 1e-9 * abs(x[i]))  # rounding must not give a side to a row at the mean
     for side in range(2):
         sign = 1.0 - 2.0 * side
         a = b = c = far_a = far_b = far_c = 0.0
         for i in range(len(x)):
             distance = max(sign * (x[i] - centre), 0.0)
-            inside, far = 1.0 if distance > 0 else 0.0, distance * distance
+            inside, far = 1.0 if distance > tie else 0.0, distance * distance
             a += inside * weight[i]
             b += inside * squares[i]
             c += inside * variance[i]
@@ -41,8 +43,8 @@ def side_sums(x: Array, weight: Array, squares: Array, variance: Array) -> Array
 
 
 @kernel
-def add_line_odds(x: Array, weight: Array, own: Array, odds: Array) -> None:
-    """Add h / (1 - h), for the leverage h in a straight line of an observation of weight `own`.
+def add_line_odds(x: Array, weight: Array, own: Array, rows: Array, odds: Array) -> None:
+    """Add h / (1 - h) for some rows, h being the leverage in a straight line of a weight `own`.
 
     An observation that fixes the line by itself adds nothing, since no other can contradict it.
     """
@@ -50,7 +52,21 @@ def add_line_odds(x: Array, weight: Array, own: Array, odds: Array) -> None:
     squares = 1e-300
     for i in range(len(x)):
         squares += weight[i] * (x[i] - centre) ** 2
+    for place, i in enumerate(rows):
+        slope = own[i] * (x[i] - centre) ** 2 / squares
+        rest = 1 - slope - own[i] / total
+        odds[place] += slope / rest if rest > 1e-11 else 0.0
+
+
+@kernel
+def far_row(x: Array, weight: Array) -> int:
+    """The row that holds over a quarter of the weighted squares of x about its mean, or -1."""
+    centre, _ = _centre(x, weight)
+    squares = 0.0
     for i in range(len(x)):
-        slope = own[i] * (x[i] - centre) ** 2 * (1 / squares)
-        rest = 1 - slope - own[i] * (1 / total)
-        odds[i] += slope / rest if rest > 1e-11 else 0.0
+        squares += weight[i] * (x[i] - centre) ** 2
+    row, most = -1, squares / 4
+    for i in range(len(x)):
+        if weight[i] * (x[i] - centre) ** 2 > most:
+            row, most = i, weight[i] * (x[i] - centre) ** 2
+    return row
