@@ -32,6 +32,7 @@ nav:
       - tables.md
       - results.md
       - methods.md
+      - noise.md
       - inference.md
       - solvers.md
       - coming-from.md

@@ -188,7 +188,7 @@ class Fitter:
 
     def free_gains(self, pattern: Pattern) -> list[float]:
         """What each variable's free curve adds to the rest of a pattern."""
-        if self.instant and pattern not in self._scans:
+        if self.instant and set(pattern) <= {"s", "zero"}:  # no search will reuse this scan
             free = [changed(pattern, (j, "s")) for j in range(len(pattern))]
             return [self.value(changed(p, (j, "zero"))) - self.value(p) for j, p in enumerate(free)]
         return [max(scan.values()) - scan["s"] for scan in self.scan(pattern)]

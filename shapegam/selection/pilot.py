@@ -14,9 +14,11 @@ from shapegam.selection.costs import ENTRY_RATE
 from shapegam.selection.criterion import Criterion, Menus, open_count
 from shapegam.selection.fitter import Fitter, Pattern
 from shapegam.selection.search import search
+from shapegam.solvers.spread import add_line_odds
 
 _MOST_KNOTS = 600  # in a pilot of free curves
 _MOST_GAIN = 4.0  # deviance / dispersion that one row may give an exact curve
+_MOST_LEVERAGE = 0.05  # as odds: each row of a straight line is outweighed by 20 others
 _LENIENCE = 0.8  # terms that a pilot search has yet to find inflate its noise
 
 
@@ -39,18 +41,18 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
     """
     fitter = Fitter(problem, coarse=True)
     pattern, noise = _first_fit(fitter, menus)
-    rule, gains = noise.verdict.rule, fitter.free_gains(pattern)
+    rule = noise.verdict.rule
     if alpha is None and noise.verdict.robust and rule != "weighted":
         if len(rows := dominant_rows(problem, noise.eta, noise.used)):
             factors = np.ones(problem.n)
             factors[rows] = 1e-12
             fitter = _reweighted(problem, factors, rule)
             pattern, noise = _first_fit(fitter, menus)
-            gains = fitter.free_gains(pattern)
         if rule != "cluster" and not problem.has_labels:
             # Useless curves in the fit would pass their wiggles on to the weights.
             pattern, noise = _searched_fit(fitter, menus, pattern, noise)
             factors = 1 / relative_dispersion(noise)
+            factors *= _leverage_factors(noise, factors)
             factors *= _outlier_factors(noise, factors)
             if (factors != 1).any():
                 fitter = _reweighted(fitter.problem, factors, rule)
@@ -62,7 +64,7 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
     scales = term_noise(
         noise, problem.variables, ENTRY_RATE / open_count(problem.variables), others
     )
-    coarse = Criterion(fitter, menus, alpha, scales, gains)
+    coarse = Criterion(fitter, menus, alpha, scales, fitter.free_gains(pattern))
     exact = not all(v.smooth or v.columns for v in problem.variables)
     criterion = replace(coarse, fitter=Fitter(fitter.problem)) if exact else coarse
     return Pilot(criterion, coarse, None if pattern == free else pattern, noise)
@@ -102,6 +104,17 @@ def _searched_fit(
 
 def _reweighted(problem: Problem, factors: Array, rule: str) -> Fitter:
     return Fitter(replace(problem, weights=problem.weights * factors, cov_type=rule), coarse=True)
+
+
+def _leverage_factors(noise: Noise, precision: Array) -> Array:
+    """Further factors on the weights of rows so far out that too few others show their noise."""
+    problem, factors, rows = noise.problem, np.ones(noise.problem.n), np.arange(noise.problem.n)
+    most = max(_MOST_LEVERAGE, 4 / problem.nobs)  # the ends of an even spread have 3 / n
+    for axis in (v.axis for v in problem.variables if len(v.menu) > 1 and not v.columns):
+        weight, odds = axis.times(noise.weight[0] * precision, 2), np.zeros(problem.n)
+        add_line_odds(axis.x, weight, problem.per_copy(weight), rows, odds)
+        factors = np.minimum(factors, most / np.maximum(odds, most))
+    return factors
 
 
 def _outlier_factors(noise: Noise, precision: Array) -> Array:
