@@ -215,3 +215,11 @@ def test_the_scale_of_sample_weight_changes_nothing(estimator, draw):
         curves = type(estimator)(**estimator.get_params() | {"shapes": "s"})
         predictions.append(curves.fit(x, y, np.full(300, scale)).model_.fitted)
     np.testing.assert_allclose(predictions[1:], [predictions[0]] * 2, rtol=1e-4, atol=1e-6)
+
+
+def test_a_curve_for_each_cluster_is_not_smoothed_away():
+    data = clustered(np.random.default_rng(0), 6)[0].eval("y = y + 4 * x**2")
+    declared, plain = (
+        sg.fit("y ~ cvx(x, by=C(g))", data, **options) for options in (CLUSTERED, {})
+    )
+    assert declared.deviance == pytest.approx(plain.deviance, rel=0.1)

@@ -26,10 +26,14 @@ KINDS = [
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_version_1_files_open_whole(kind):
-    model, rows = sg.load(SAVED / "version1" / f"{kind}.json"), sg.datasets.load("abalone")[:5]
+@pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION + 1))
+def test_files_of_every_version_open_whole(kind, version):
+    model = sg.load(SAVED / f"version{version}" / f"{kind}.json")
+    rows = sg.datasets.load("abalone")[:5]
     np.testing.assert_allclose(
-        model.predict(rows), json.loads((SAVED / "version1.json").read_text())[kind], rtol=1e-10
+        model.predict(rows),
+        json.loads((SAVED / f"version{version}.json").read_text())[kind],
+        rtol=1e-10,
     )
     assert (
         "Deviance explained" in str(model)
@@ -39,6 +43,21 @@ def test_version_1_files_open_whole(kind):
     )
     if kind not in ("joint", "penalised"):
         assert model.predict_interval(rows).notna().all().all()
+
+
+@pytest.mark.parametrize("kind", ["smooth", "discovered", "linked"])
+def test_version_1_files_give_the_inference_that_they_held(kind):
+    """The expected values are what the release that wrote the files gave."""
+    model = sg.load(SAVED / "version1" / f"{kind}.json")
+    expected = json.loads((SAVED / "version1_inference.json").read_text())[kind]
+    rows = sg.datasets.load("abalone")[:5]
+    np.testing.assert_allclose(model.coef_table(), expected["coefficients"], rtol=1e-9)
+    for name in ("confidence", "prediction"):
+        np.testing.assert_allclose(
+            model.predict_interval(rows, kind=name), expected[name], rtol=1e-4
+        )
+    if model.selection:
+        np.testing.assert_allclose(model.selection.margins["evidence"], expected["evidence"])
 
 
 def test_a_new_process_predicts_identically(table, tmp_path):

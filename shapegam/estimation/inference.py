@@ -14,6 +14,7 @@ from shapegam.estimation.irls import Working
 from shapegam.estimation.linear import invert
 from shapegam.estimation.native import Solver
 from shapegam.estimation.noise import Noise
+from shapegam.estimation.smoother import Smoother
 from shapegam.problem import Axis
 from shapegam.program import Program, Solution
 from shapegam.shapes import EITHER
@@ -88,7 +89,7 @@ class Information:
     def noise(self) -> Noise:
         """The noise around the solution."""
         matrices = self._face_gram, self._face_inverse
-        return Noise(self.layout, self.table, self.face, *matrices, self.solution.eta)
+        return Noise(Smoother(self.layout, self.table, self.face, *matrices), self.solution.eta)
 
     @cached_property
     def to_values(self) -> Array:

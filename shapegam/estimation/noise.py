@@ -3,7 +3,7 @@
 A direction c (K, n) names the sum of c times the rows' scores. Its variance is the model's own or
 the empirical one, as verdict.py decides. A fit absorbs part of the noise, so empirical variances
 are scaled up by what it absorbs, and come with Satterthwaite's degrees of freedom. That is HC2
-for rows. For clusters it is Bell and McCaffrey's idea, applied to one direction at a time.
+for rows; clusters.py does the same for clusters.
 """
 
 from dataclasses import dataclass
@@ -12,17 +12,12 @@ from functools import cached_property
 import numpy as np
 
 from shapegam.curve import Array
-from shapegam.estimation import cones
-from shapegam.estimation.layout import Layout
+from shapegam.estimation.clusters import SELF_FITTED, Clusters, shares_of
+from shapegam.estimation.smoother import Smoother
 from shapegam.estimation.verdict import Verdict, judge
-from shapegam.solvers import generators as gen
 from shapegam.solvers import hats
 
-# From so many clusters and degrees of freedom, the usual formula's 5% test errs in under 7%.
-_MANY_CLUSTERS, _ENOUGH_DF = 50, 25
-_SELF_FITTED = 0.01  # a row or cluster that keeps less of its own noise cannot show it
 _TYPICAL = 8  # columns, and curves, that stand for all of them
-_EXACT_WORK = 2e9  # operations, beyond which only a cluster's mean is followed through the fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +54,15 @@ class Spread:
 
 
 class Noise:
-    """The noise around a linear predictor `eta`.
+    """The noise around a fit's linear predictor; under another fit's `verdict` if one is given."""
 
-    `gram` is the information of the generators of `table` that `kept` marks, and `inverse` is its
-    penalised inverse.
-    """
-
-    def __init__(
-        self, layout: Layout, table: Array, kept: Array, gram: Array, inverse: Array, eta: Array
-    ) -> None:
-        self.layout, self.problem, self.eta = layout, layout.problem, eta
-        self._table, self._kept, self._gram, self._inverse = table, kept, gram, inverse
-        self.used = float(np.vdot(gram, inverse))
+    def __init__(self, smoother: Smoother, eta: Array, verdict: Verdict | None = None) -> None:
+        self.smoother, self.eta, self._given = smoother, eta, verdict
+        self.layout, self.problem, self.used = (
+            smoother.layout,
+            smoother.layout.problem,
+            smoother.used,
+        )
         self.residual_df = max(self.problem.nobs - self.used, 0.0)
 
     @cached_property
@@ -104,16 +96,15 @@ class Noise:
     @cached_property
     def verdict(self) -> Verdict:
         """Which variance to use."""
+        groups = self.problem.groups
+        if self._given is not None:
+            return self._given
         if self.problem.cov_type is not None:
-            return Verdict(self.problem.cov_type, clusters=self.clusters)
+            return Verdict(
+                self.problem.cov_type, clusters=0 if groups is None else int(groups.max()) + 1
+            )
         rows = self.weight[0], self.squares[0]
         return judge(self.problem, self.eta, *rows, self.dispersion, self.residual_df)
-
-    def under(self, verdict: Verdict) -> "Noise":
-        """The same noise under another fit's verdict."""
-        noise = Noise(self.layout, self._table, self._kept, self._gram, self._inverse, self.eta)
-        noise.verdict = verdict
-        return noise
 
     @cached_property
     def overall(self) -> float:
@@ -176,7 +167,7 @@ class Noise:
         return list(map(self._along_curve, range(len(self.layout.variables))))
 
     def _along_curve(self, b: int) -> tuple[Array, Array]:
-        layout, variable, slots = self.layout, self.layout.variables[b], self.layout.slots(b)
+        layout, variable = self.layout, self.layout.variables[b]
         size, k = len(layout.knots[b]), variable.output
         mass, seen = (
             hats.knot_sums(layout.position[b], variable.axis.times(rows[k], 2), size)
@@ -186,21 +177,15 @@ class Noise:
         seen, near = (np.convolve(each, np.ones(3))[1:-1] for each in (seen, mass))
         if self.verdict.rule == "weighted":
             return mass, seen / near
-        values = cones.value_matrix(self._table[slots], np.array([0, size]), layout.share[slots])
-        own = (np.cumsum(self._kept) - 1)[slots][self._kept[slots]]
-        values = values[:, self._kept[slots]]
-        variance = np.sum((values @ self._inverse[np.ix_(own, own)]) * values, axis=1)
-        leverage = variance * np.minimum(mass, mass.sum() / self.problem.nobs)
+        leverage = self.smoother.knot_variances(b) * np.minimum(
+            mass, mass.sum() / self.problem.nobs
+        )
         return mass, seen / near * self._absorbed / np.maximum(1 - leverage, 0.1)
-
-    @cached_property
-    def _to_values(self) -> Array:
-        return cones.value_matrix(self._table, self.layout.start, self.layout.share)[:, self._kept]
 
     @cached_property
     def row_retained(self) -> Array:
         """1 - leverage, for one observation of each row."""
-        variances = self.layout.quadratic_form(self._to_values @ self._inverse @ self._to_values.T)
+        variances = self.smoother.row_variances()
         return 1 - self.problem.per_copy((self.weight * variances).mean(axis=0))
 
     def _row_filling(self, conventional: bool) -> Array:
@@ -213,8 +198,8 @@ class Noise:
         products = problem.per_copy(score[:, None] * score)
         if conventional and self.verdict.rule == "HC1":
             return products * (self._absorbed if problem.family.quadratic else 1.0)
-        shown = self.row_retained > _SELF_FITTED
-        scaled = products / np.maximum(self.row_retained, _SELF_FITTED)
+        shown = self.row_retained > SELF_FITTED
+        scaled = products / np.maximum(self.row_retained, SELF_FITTED)
         return np.where(shown, scaled, self.overall * weight)
 
     def filling(self) -> tuple[Array, float]:
@@ -227,13 +212,13 @@ class Noise:
         lines = [np.ones(problem.n), *problem.columns[1:_TYPICAL], *lines[:_TYPICAL]]
         directions = np.repeat(np.array(lines)[:, None], problem.outputs, axis=1)
         spread = self.along(directions, conventional=True)
-        df = spread.typical_df(measured_only=True) or self.clusters - 1.0
+        df = spread.typical_df(measured_only=True) or self.verdict.clusters - 1.0
         if self.verdict.rule != "cluster":
             return self.layout.products(self._row_filling(True), self.eta)[0], df
         scores = self.layout.group_sums(self.score)
         if np.isinf(df) or not spread.df[0]:  # the second: each cluster has a level of its own
-            return self._usual_factor * scores.T @ scores, df
-        scores /= np.sqrt(np.maximum(self._level_absorption[1], _SELF_FITTED))[:, None]
+            return self._clusters.usual_factor * scores.T @ scores, df
+        scores /= np.sqrt(np.maximum(self._clusters.level_retained, SELF_FITTED))[:, None]
         return scores.T @ scores, df
 
     def along(self, directions: Array, conventional: bool = False, among: int = 1) -> Spread:
@@ -250,104 +235,26 @@ class Noise:
 
         model = covariance(self._working[0])
         if self.verdict.rule == "cluster":
-            sums = self._by_cluster(np.einsum("mkn,kn->mn", directions, self.score))
-            shares, retained, df = self._cluster_design(directions, conventional, max(among, count))
-            sums /= np.sqrt(np.maximum(retained, _SELF_FITTED))
+            sums = self._clusters.sums(np.einsum("mkn,kn->mn", directions, self.score))
+            shares, retained, df = self._clusters.design(
+                directions, conventional, max(among, count)
+            )
+            sums /= np.sqrt(np.maximum(retained, SELF_FITTED))
             return Spread(sums @ sums.T, model, df, np.sum(shares * retained, axis=1))
         df, retained = np.full(count, self.df), np.full(count, self.residual_df / problem.nobs)
         if conventional and self.verdict.rule == "HC1":
             df[:] = np.inf
         elif self.verdict.robust and np.isfinite(self.df):
-            shares, kept = _shares(self._model_variances(directions)), self.row_retained
-            spread = problem.per_copy(shares**2) @ np.where(
-                kept > _SELF_FITTED, 1 / np.maximum(kept, _SELF_FITTED), 0.0
+            shares = shares_of(
+                np.einsum("mkn,kln,mln->mn", directions, self._working[0], directions)
             )
-            df, retained = (
-                np.clip(1 / np.maximum(spread, 1e-300), 1, max(self.df, 1)),
-                shares @ kept,
-            )
+            kept = self.row_retained
+            # A row that fits itself is given the overall variance, which is all but known.
+            doubt = np.where(kept > SELF_FITTED, 1 / np.maximum(kept, SELF_FITTED), 0.0)
+            df = 1 / np.maximum(problem.per_copy(shares**2) @ doubt, 1e-300)
+            df, retained = np.clip(df, 1, max(self.df, 1)), shares @ kept
         return Spread(covariance(self._row_filling(conventional)), model, df, retained)
 
-    def _model_variances(self, directions: Array) -> Array:
-        return np.einsum("mkn,kln,mln->mn", directions, self._working[0], directions)
-
-    def _by_cluster(self, rows: Array) -> Array:
-        assert self.problem.groups is not None
-        return np.array([np.bincount(self.problem.groups, row) for row in rows])
-
     @cached_property
-    def clusters(self) -> int:
-        """The number of clusters, or 0."""
-        return 0 if self.problem.groups is None else int(self.problem.groups.max()) + 1
-
-    @property
-    def _usual_factor(self) -> float:
-        rows = (self.problem.nobs - 1) / max(self.residual_df, 1.0)
-        return self.clusters / (self.clusters - 1) * rows
-
-    def _cluster_design(
-        self, directions: Array, conventional: bool, count: int
-    ) -> tuple[Array, Array, Array]:
-        """Each cluster's share (m, G) of each direction, how much of it shows (m, G), and df."""
-        variances = self._by_cluster(self._model_variances(directions)) + 1e-300
-        means = self._by_cluster(np.einsum("mkn,kn->mn", directions, self.weight))
-        shares, size = _shares(variances), len(self._gram)
-        work = self.clusters * size**2 + self.problem.columns.size + self.layout.position.size
-        # Where the clusters' means keep nearly all their noise, so does every smooth direction.
-        if count * work < _EXACT_WORK and (conventional or self._level_absorption[1].mean() < 0.9):
-            retained, df = map(
-                np.array, zip(*map(self._absorption, directions, variances), strict=True)
-            )
-        else:
-            mass, level = self._level_absorption
-            retained = 1 - np.maximum(means**2 / (variances * mass) * (1 - level), shares)
-            df = 1 / np.sum(shares**2 / np.maximum(retained, _SELF_FITTED), axis=1)
-        # Where rows are alike, large clusters count for more still (Imbens and Kolesar).
-        alike = _shares(variances + self._likeness * means**2)
-        df = np.maximum(df * np.minimum(np.sum(shares**2, 1) / np.sum(alike**2, 1), 1), 1)
-        # The variance would leave out the noise of clusters that the fit reproduces.
-        df[np.sum(shares * (retained < _SELF_FITTED), axis=1) > 0.1] = 0.0
-        if conventional and self.clusters >= _MANY_CLUSTERS:
-            plain = df >= _ENOUGH_DF
-            retained[plain], df[plain] = 1 / self._usual_factor, np.inf
-        return shares, retained, df
-
-    @cached_property
-    def _likeness(self) -> float:
-        """The variance of a random intercept for each cluster, over the rows' own dispersion."""
-        score, weight = self.score.sum(axis=0), self.weight.sum(axis=0)
-        totals = self._by_cluster(np.array([score, weight])) ** 2
-        shared, pairs = totals.sum(axis=1) - self.problem.per_copy(
-            np.array([score, weight]) ** 2
-        ).sum(axis=1)
-        between = max(shared, 0.0) / max(pairs, 1e-300)
-        within = self.overall - between * self.problem.per_copy(weight) @ weight / weight.sum()
-        return float(between / max(within, 0.01 * self.overall))
-
-    @cached_property
-    def _level_absorption(self) -> tuple[Array, Array]:
-        level = np.ones((1, *self.eta.shape))
-        mass = self._by_cluster(self._model_variances(level))[0] + 1e-300
-        return mass, self._absorption(level[0], mass)[0]
-
-    def _absorption(self, direction: Array, variances: Array) -> tuple[Array, float]:
-        """For independent rows, the clusters' residual sums have covariance diag(variances) - TH.
-
-        Its diagonal says how much of each cluster's noise shows, and its norm gives the df.
-        """
-        layout = self.layout
-        sums = layout.group_sums(np.einsum("kln,ln->kn", self._working[0], direction))
-        t = gen.to_generators(sums.T.copy(), self._table, layout.start, layout.share)[self._kept].T
-        h = self._inverse @ t.T
-        h = 2 * h - self._inverse @ (self._gram @ h)
-        absorbed = np.einsum("gp,pg->g", t, h) / variances
-        retained = np.clip(1 - absorbed, 0.0, 1.0)
-        shares = (retained >= _SELF_FITTED) * variances / variances.sum()
-        scaled = t * (shares / (variances * np.maximum(retained, _SELF_FITTED)))[:, None]
-        product = scaled @ h if len(t) < len(h) else h @ scaled
-        across = np.sum(product * product.T) - np.sum(np.einsum("gp,pg->g", scaled, h) ** 2)
-        return retained, shares.sum() ** 2 / max(shares @ shares + across, 1e-300)
-
-
-def _shares(parts: Array) -> Array:
-    return parts / np.maximum(parts.sum(axis=1, keepdims=True), 1e-300)
+    def _clusters(self) -> Clusters:
+        return Clusters(self.smoother, *self._working, self.overall)

@@ -13,6 +13,7 @@ from shapegam.estimation.knots import smooth_knots
 from shapegam.estimation.linear import definite, invert
 from shapegam.estimation.native import Solver
 from shapegam.estimation.noise import Noise
+from shapegam.estimation.smoother import Smoother
 from shapegam.estimation.term_noise import curve_scales
 from shapegam.problem import Problem, Variable
 from shapegam.program import Component, Program, Solution
@@ -116,7 +117,7 @@ class _Tuner:
             self.table[:, gen.COEF] = 0.0
             self.table[self.free, gen.COEF] = coef
             eta = layout.predict(gen.to_values(self.table, layout.start, layout.share))
-        noise = Noise(layout, self.table, self.free, gram, inverse, eta)
+        noise = Noise(Smoother(layout, self.table, self.free, gram, inverse), eta)
         scales = curve_scales(noise)
         chosen = {}
         for b in self.tuned:

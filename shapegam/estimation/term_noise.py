@@ -10,7 +10,7 @@ from shapegam.curve import Array
 from shapegam.estimation.inference import Information
 from shapegam.estimation.linear import invert
 from shapegam.estimation.native import Solver
-from shapegam.estimation.noise import Noise
+from shapegam.estimation.noise import Noise, Spread
 from shapegam.estimation.parametric import orthonormalise
 from shapegam.estimation.verdict import LEAST_DF
 from shapegam.problem import Problem, Variable
@@ -67,13 +67,13 @@ def term_noise(
     first = _measure(noise, variables, blocks)
     found = [each for each, _ in first]
     unsettled = [j for j, (_, kept) in enumerate(first) if others is not None or kept < 0.5]
+    if not unsettled:
+        return found
     bars = [each.entry(level) / 2 for each in found]
     own = [variables[j] for j in unsettled], [blocks[j] for j in unsettled]
-    for rival in (
-        chain(others or (), _polynomial_fits(noise.problem, variables)) if unsettled else ()
-    ):
+    for rival in chain(others or (), _polynomial_fits(noise.problem, variables)):
         if noise.verdict.robust and not _can_acquit(rival):
-            rival = rival.under(noise.verdict)
+            rival = Noise(rival.smoother, rival.eta, noise.verdict)
         for j, (each, _) in zip(unsettled, _measure(rival, *own), strict=True):
             if each.entry(level) < bars[j]:
                 found[j], bars[j] = each, each.entry(level)
@@ -91,10 +91,19 @@ def curve_scales(noise: Noise) -> list[float]:
     """The dispersion against which each curve of a fit is smoothed."""
     variables = noise.layout.variables
     if noise.verdict.rule == "cluster":
-        return [each.bend.at(0.5) for each in term_noise(noise, variables, 0.5)]
+        # A curve within one cluster describes that cluster, so only its rows are noise to it.
+        return [
+            noise.overall if _in_one_cluster(variable, noise.problem) else each.bend.at(0.5)
+            for variable, each in zip(variables, term_noise(noise, variables, 0.5), strict=True)
+        ]
     if not noise.verdict.robust:
         return [noise.overall] * len(variables)
     return [_typical(mass, local, noise) for mass, local in noise.by_knot]
+
+
+def _in_one_cluster(variable: Variable, problem: Problem) -> bool:
+    by, groups = variable.axis.by, problem.groups
+    return by is not None and groups is not None and len(np.unique(groups[by != 0])) < 2
 
 
 def _typical(mass: Array, local: Array, noise: Noise) -> float:
@@ -112,9 +121,8 @@ def _measure(
     unknown = Scale(problem.null_deviance + noise.overall, 0.0)
     directional = noise.verdict.rule in _DIRECTIONAL
     overall = Scale(noise.overall, noise.df) if directional else Scale(*noise.pooled)
-    if (
-        noise.verdict.rule == "labels"
-    ):  # a few outcomes split by luck more often than chi-square says
+    if noise.verdict.rule == "labels":
+        # A few outcomes split by luck more often than chi-square says.
         overall = Scale(1.0, max(noise.residual_df, LEAST_DF))
     elif noise.residual_df < LEAST_DF and problem.nobs > FEW_GROUPS:
         overall = unknown
@@ -124,22 +132,23 @@ def _measure(
             results.append((TermNoise(overall, overall), noise.residual_df / problem.nobs))
             continue
         spread = noise.along(block[:, None] * np.eye(problem.outputs)[variable.output, :, None])
-        scales = [
-            Scale(ratio, df, noise.overall) if df and retained > 0.1 else unknown
-            for ratio, df, retained in zip(spread.ratio, spread.df, spread.retained, strict=True)
-        ]
-        if variable.columns and all(scale.df for scale in scales):
-            units = noise.clusters * spread.retained.mean() or noise.df
-            df = (
-                min(1 / np.mean(1 / spread.df) * len(block), units)
-                if spread.df.min() < np.inf
-                else np.inf
-            )
-            scales = [Scale(float(spread.ratio.mean()), df, noise.overall)]
-        elif variable.columns:
-            scales = [unknown]
+        measured = (spread.df > 0) & (spread.retained > 0.1)
+        if variable.columns:
+            scales = [_of_factor(noise, spread, measured) if measured.any() else unknown]
+        else:
+            scales = [
+                Scale(ratio, df, noise.overall) if shown else unknown
+                for ratio, df, shown in zip(spread.ratio, spread.df, measured, strict=True)
+            ]
         results.append((TermNoise(scales[0], scales[-1]), float(spread.retained.min())))
     return results
+
+
+def _of_factor(noise: Noise, spread: Spread, measured: Array) -> Scale:
+    """The mean over the levels whose noise shows, whose df add up until the clusters run out."""
+    left = noise.verdict.clusters * spread.retained.mean() or noise.df
+    df = min(float(spread.df[measured].sum()), left)
+    return Scale(float(spread.ratio[measured].mean()), df, noise.overall)
 
 
 def _columns(variable: Variable, bend: Array) -> Array:

@@ -188,10 +188,8 @@ def choose(
         start = search(criterion, pilot.start) if method == "misocp" else None
         judge = replace(criterion, alpha=None) if own_lasso else criterion
         pattern, margins = _escaping(others[method], judge, start)
-    proof, decoded = (
-        proofs[-1] if proofs else Proof(pattern, 0.0, False, 0),
-        decodings[-1] if decodings else None,
-    )
+    proof = proofs[-1] if proofs else Proof(pattern, 0.0, False, 0)
+    decoded = decodings[-1] if decodings else None
 
     total = criterion.total(pattern) / total_weight
     mixed = dict(enumerate(decoded.mixed if decoded else ()))

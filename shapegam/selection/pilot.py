@@ -8,17 +8,14 @@ from shapegam.curve import Array
 from shapegam.estimation.influence import dominant_rows
 from shapegam.estimation.noise import Noise
 from shapegam.estimation.term_noise import AMPLE_DF, FEW_GROUPS, Scale, TermNoise, term_noise
-from shapegam.estimation.variance_function import relative_dispersion
 from shapegam.problem import Problem
 from shapegam.selection.costs import ENTRY_RATE
 from shapegam.selection.criterion import Criterion, Menus, open_count
 from shapegam.selection.fitter import Fitter, Pattern
+from shapegam.selection.reweighting import evening_factors
 from shapegam.selection.search import search
-from shapegam.solvers.spread import add_line_odds
 
 _MOST_KNOTS = 600  # in a pilot of free curves
-_MOST_GAIN = 4.0  # deviance / dispersion that one row may give an exact curve
-_MOST_LEVERAGE = 0.05  # as odds: each row of a straight line is outweighed by 20 others
 _LENIENCE = 0.8  # terms that a pilot search has yet to find inflate its noise
 
 
@@ -48,12 +45,10 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
             factors[rows] = 1e-12
             fitter = _reweighted(problem, factors, rule)
             pattern, noise = _first_fit(fitter, menus)
-        if rule != "cluster" and not problem.has_labels:
+        if rule != "cluster" and not problem.has_labels and noise.residual_df >= AMPLE_DF:
             # Useless curves in the fit would pass their wiggles on to the weights.
             pattern, noise = _searched_fit(fitter, menus, pattern, noise)
-            factors = 1 / relative_dispersion(noise)
-            factors *= _leverage_factors(noise, factors)
-            factors *= _outlier_factors(noise, factors)
+            factors = evening_factors(noise)
             if (factors != 1).any():
                 fitter = _reweighted(fitter.problem, factors, rule)
                 noise = fitter.noise(pattern)
@@ -104,30 +99,3 @@ def _searched_fit(
 
 def _reweighted(problem: Problem, factors: Array, rule: str) -> Fitter:
     return Fitter(replace(problem, weights=problem.weights * factors, cov_type=rule), coarse=True)
-
-
-def _leverage_factors(noise: Noise, precision: Array) -> Array:
-    """Further factors on the weights of rows so far out that too few others show their noise."""
-    problem, factors, rows = noise.problem, np.ones(noise.problem.n), np.arange(noise.problem.n)
-    most = max(_MOST_LEVERAGE, 4 / problem.nobs)  # the ends of an even spread have 3 / n
-    for axis in (v.axis for v in problem.variables if len(v.menu) > 1 and not v.columns):
-        weight, odds = axis.times(noise.weight[0] * precision, 2), np.zeros(problem.n)
-        add_line_odds(axis.x, weight, problem.per_copy(weight), rows, odds)
-        factors = np.minimum(factors, most / np.maximum(odds, most))
-    return factors
-
-
-def _outlier_factors(noise: Noise, precision: Array) -> Array:
-    """Further factors on the weights, so that no outlier can earn an exact curve by itself.
-
-    Such a curve can bend to its last rows, and a row then gains its share of their deviance.
-    """
-    problem, share = noise.problem, np.zeros(noise.problem.n)
-    for axis in (v.axis for v in problem.variables if not (v.smooth or v.columns)):
-        weight = axis.times(noise.weight[0] * precision, 2)
-        totals = np.bincount(axis.rank, weight)
-        beyond = np.minimum(np.cumsum(totals), np.cumsum(totals[::-1])[::-1])[axis.rank]
-        share = np.maximum(share, problem.per_copy(weight) / (beyond + 1e-300))
-    unit = problem.family.unit_deviance(problem.y, noise.eta + problem.offset)
-    gain = share * precision * problem.per_copy(problem.weights) * unit / noise.pooled[0]
-    return _MOST_GAIN / np.maximum(gain, _MOST_GAIN)
