@@ -135,7 +135,7 @@ def _dominant(problem: Problem, outcome: Outcome) -> tuple[int, ...]:
     sizes = ((problem.variables[j].smooth, len(outcome.curves[j].knots) - 1) for j in present)
     used = sum(min(size, 3) if smooth else size for smooth, size in sizes)
     used += int(np.sum(~outcome.aliased)) * problem.outputs
-    return tuple(dominant_rows(reduced, outcome.eta - problem.offset, used).tolist())
+    return tuple(dominant_rows(reduced, outcome.eta - problem.offset, used, jointly=True).tolist())
 
 
 def _choose(problem: Problem, options: Options, backend: Backend) -> Choice:

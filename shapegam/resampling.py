@@ -17,6 +17,8 @@ def _resampled_labels(
     problem: Problem, options: Options, seed: np.random.SeedSequence
 ) -> tuple[str, ...]:
     rng, groups = np.random.default_rng(seed), problem.groups
+    if problem.cov_type == "tally":
+        problem = replace(problem, repeats=problem.weights, cov_type=None)
     if groups is None:
         drawn = problem.repeated(rng.multinomial(problem.nobs, problem.copies / problem.nobs))
     else:  # a cluster that is drawn twice counts as two

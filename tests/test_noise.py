@@ -91,7 +91,7 @@ def test_nonrobust_takes_the_model_at_its_word(draw):
     ("draw", "words"),
     [
         (overdispersed, "times the poisson model's"),
-        (uneven, "towards one end of u"),
+        (uneven, "changes with u"),
         (surveyed, "sampling weights"),
         (clustered, "40 clusters"),
     ],
@@ -223,3 +223,12 @@ def test_a_curve_for_each_cluster_is_not_smoothed_away():
         sg.fit("y ~ cvx(x, by=C(g))", data, **options) for options in (CLUSTERED, {})
     )
     assert declared.deviance == pytest.approx(plain.deviance, rel=0.1)
+
+
+@pytest.mark.parametrize("count", [2, 3, 6])
+def test_one_treated_cluster_has_no_error_whatever_stands_beside_it(count):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        data = clustered(rng, count)[0].eval("x = x + 3 * u")
+        errors = sg.fit("y ~ x + I(g == 0)", data, **CLUSTERED).coef_table()["std_error"]
+        assert np.isnan(errors["I(g == 0)[T.True]"])

@@ -30,7 +30,8 @@ class Clusters:
         assert problem.groups is not None
         self._smoother, self._groups = smoother, problem.groups
         self._weight, self._score, self._dispersion = weight, score, dispersion
-        self.count = int(problem.groups.max()) + 1
+        self._sizes = np.bincount(problem.groups, problem.copies)
+        self.count = len(self._sizes)
         # What statsmodels and Stata multiply the variance by.
         rows = (problem.nobs - 1) / max(problem.nobs - smoother.used, 1.0)
         self.usual_factor = self.count / max(self.count - 1, 1) * rows
@@ -50,6 +51,7 @@ class Clusters:
         variances = self._variances(directions)
         means = self.sums(np.einsum("mkn,kkn->mn", directions, self._weight))
         shares, layout = shares_of(variances), self._smoother.layout
+        between = means**2 / (variances * self._masses)  # the share that a cluster's mean holds
         work = self.count * len(self._smoother.gram) ** 2
         work += self.problem.columns.size + layout.position.size
         # Where the clusters' means keep nearly all their noise, so does every smooth direction.
@@ -57,14 +59,16 @@ class Clusters:
             each = map(self._absorption, directions, variances)
             retained, df = map(np.array, zip(*each, strict=True))
         else:
-            between = means**2 / (variances * self._masses)
             retained = 1 - np.maximum(between * (1 - self.level_retained), shares)
             df = 1 / np.sum(shares**2 / np.maximum(retained, SELF_FITTED), axis=1)
         # Where rows are alike, large clusters count for more still (Imbens and Kolesar).
         alike = shares_of(variances + self._likeness * means**2)
         df = np.maximum(df * np.minimum(np.sum(shares**2, 1) / np.sum(alike**2, 1), 1), 1)
         # The variance would leave out the noise of clusters that the fit reproduces.
-        df[np.sum(shares * (retained < SELF_FITTED), axis=1) > 0.1] = 0.0
+        # A shift that a cluster's rows share counts once for each of them.
+        shifts = between * (self.level_retained < SELF_FITTED) * self._sizes
+        hidden = np.maximum(retained < SELF_FITTED, shifts)
+        df[np.sum(shares * hidden, axis=1) > 0.1] = 0.0
         if conventional and self.count >= _MANY:
             plain = df >= _ENOUGH_DF
             retained[plain], df[plain] = 1 / self.usual_factor, np.inf

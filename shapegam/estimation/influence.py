@@ -11,13 +11,14 @@ _FEW = 5
 _OUTLYING = 1e-4  # the chance that honest noise has such a row
 
 
-def dominant_rows(problem: Problem, eta: Array, used: float) -> Array:
+def dominant_rows(problem: Problem, eta: Array, used: float, jointly: bool = False) -> Array:
     """The few rows that are clear outliers and either steer the fit or swamp its residuals.
 
     A row steers the fit if its Cook's distance is above 1, and swamps it if it has more
     deviance than all the rest. Leverages are those of straight lines, which need no inverse; a
     curve is not bound to pass a far row, so there they do not magnify the residual. The
-    noise is measured without the suspects, so that they cannot hide each other.
+    noise is measured without the suspects, so that they cannot hide each other. `jointly` lets
+    several outliers swamp the rest together.
     """
     few = min(_FEW, 1 + problem.nobs // 20)
     df = problem.nobs - used - few
@@ -60,12 +61,17 @@ def dominant_rows(problem: Problem, eta: Array, used: float) -> Array:
         rest, seen, expected, count = (
             total - part[rows[suspects]].sum() for total, part in zip(totals, parts, strict=True)
         )
-        spread = max(seen / max(expected, 1e-300) * count, rest) / (count - used)
+        # The other rows' residuals are partly the suspects' doing.
+        undone = max(1 - (odds * deviance[rows] * copies)[suspects].sum() / max(rest, 1e-300), 0.1)
+        spread = undone * max(seen / max(expected, 1e-300) * count, rest) / (count - used)
         dispersion = max(spread, least, 1e-300)
         critical = special.fdtri(1, count - used, 1 - _OUTLYING / problem.nobs)
-        guilty = (studentised[suspects] > critical * dispersion) & (
-            (pull[suspects] > used * dispersion) | (deviance[rows[suspects]] > rest)
+        outlying, own_deviance = (
+            studentised[suspects] > critical * dispersion,
+            deviance[rows[suspects]],
         )
+        swamping = (own_deviance * copies[suspects]) @ outlying if jointly else own_deviance
+        guilty = outlying & ((pull[suspects] > used * dispersion) | (swamping > rest))
         if guilty.all():
             break
         suspects = suspects[guilty]

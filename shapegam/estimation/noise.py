@@ -104,6 +104,8 @@ class Noise:
                 self.problem.cov_type, clusters=0 if groups is None else int(groups.max()) + 1
             )
         rows = self.weight[0], self.squares[0]
+        if rows[1].sum() <= 10 * self._least * rows[0].sum():
+            return Verdict("exact")
         return judge(self.problem, self.eta, *rows, self.dispersion, self.residual_df)
 
     @cached_property
@@ -137,10 +139,17 @@ class Noise:
         variance = float(self.problem.copies @ (shares * (squares / mean - 1)) ** 2)
         return mean * self._absorbed, min(self.df, 2 / max(variance, 1e-300))
 
-    @property
+    @cached_property
     def _least(self) -> float:
         """A dispersion so small that rounding would pass for noise."""
-        return max(1e-10 * self.problem.null_deviance / self.problem.nobs, 1e-100)
+        problem, floor = self.problem, 1e-100
+        if not problem.has_labels:
+            mean = np.abs(problem.y[0]) @ problem.weights / problem.total_weight
+            if problem.family.quadratic:
+                floor += 1e-28 * mean**2
+            elif (variance := problem.family.variance(np.array([mean]))[0]) > 0:
+                floor += 1e-12 * mean**2 / variance
+        return max(1e-10 * problem.null_deviance, floor * problem.total_weight) / problem.nobs
 
     @property
     def df(self) -> float:

@@ -32,6 +32,7 @@ class Verdict:
     ----------
     rule
         The model's own variance: "model" (the data agree), "unchecked" (too few rows to say),
+        "exact" (no residual is left),
         "labels" (a class cannot contradict it), "tally" (nor can counts of classes) or
         "nonrobust". Another: "HC1", "cluster", "weighted" (classes with sampling weights), or
         what the checks found: "overall", "uneven" or "tails".
@@ -52,36 +53,16 @@ class Verdict:
     @property
     def robust(self) -> bool:
         """Whether the model's own variance is set aside."""
-        return self.rule not in ("model", "unchecked", "labels", "tally", "nonrobust")
+        return self.rule not in ("model", "unchecked", "exact", "labels", "tally", "nonrobust")
 
 
 def with_cov_type(problem: Problem, cov_type: str | None) -> Problem:
     """The problem with the user's rule, or with the one that its kind of response settles."""
+    if cov_type is None and problem.cov_type == "tally":  # which only the table could show
+        return problem
     if cov_type is None and problem.has_labels:
-        weighted = (problem.per_copy(problem.weights) != 1).any()
-        cov_type = "labels" if not weighted else "tally" if _is_tally(problem) else "weighted"
+        cov_type = "weighted" if (problem.per_copy(problem.weights) != 1).any() else "labels"
     return replace(problem, cov_type=cov_type)
-
-
-def _is_tally(problem: Problem) -> bool:
-    """Whether the rows count classes: most settings of the predictors recur, once for each class.
-
-    A weighted sample of individuals either repeats no setting, or repeats a class within one.
-    """
-    if problem.nobs > problem.n or (problem.weights % 1).any():
-        return False
-    axes = dict.fromkeys(variable.axis for variable in problem.variables)
-    arguments = [row for axis in axes for row in np.atleast_2d(axis.times(axis.x.T))]
-    setting = np.zeros(problem.n, np.intp)
-    for column in (*arguments, *problem.columns, problem.offset[0]):
-        codes = np.unique(column, return_inverse=True)[1]
-        _, setting, sizes = np.unique(
-            setting * problem.n + codes, return_inverse=True, return_counts=True
-        )
-        if np.mean(sizes[setting] > 1) < 0.5:
-            return False
-    cells = setting * (problem.outputs + 1) + np.arange(1, problem.outputs + 1) @ problem.y
-    return len(np.unique(cells)) == problem.n
 
 
 def judge(
@@ -108,6 +89,10 @@ def judge(
         at = int(surprise.argmin())
         return (at, float(ratio[at])) if surprise[at] < 1 else None
 
+    largest = np.max(prior * family.unit_deviance(problem.y, eta + problem.offset)) / dispersion
+    wild = special.chdtrc(1, max(largest, 0.0)) < CLEARLY / problem.nobs
+    if wild and family.has_dispersion and largest > df / 2:  # it explains whatever else is found
+        return Verdict("tails", float(largest))
     overall = worst(np.array([[weight.sum(), squares.sum(), variance.sum()]]), _OVERDISPERSED)
     if overall and not family.has_dispersion:
         return Verdict("overall", overall[1])
@@ -119,10 +104,7 @@ def judge(
         return Verdict("uneven", uneven[1], column=j + problem.has_intercept)
     if overall:
         return Verdict("overall", overall[1])
-    largest = np.max(prior * family.unit_deviance(problem.y, eta + problem.offset)) / dispersion
-    if special.chdtrc(1, max(largest, 0.0)) < CLEARLY / problem.nobs:
-        return Verdict("tails", float(largest))
-    return Verdict("model")
+    return Verdict("tails", float(largest)) if wild else Verdict("model")
 
 
 def _predictors(

@@ -18,6 +18,7 @@ from shapegam.formula.response import read_response, read_weights
 from shapegam.formula.spec import Block, Rows, ShapeTerm, Spec
 from shapegam.formula.syntax import Atom
 from shapegam.formula.table import Column, Table
+from shapegam.formula.tally import is_tally
 from shapegam.formula.terms import MISSING_RULES, Parsed, Request, parse
 from shapegam.problem import Problem
 
@@ -103,6 +104,7 @@ def build_frame(
     rows = Rows(spec, table.n, None, dict(enumerate(builder.values)))
     clusters = None if clusters is None else clusters[used]
     problem = rows.problem(y, prior[used], family, clusters, repeats)
+    problem = _marked(problem, table, spec)
     incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
     return Frame(spec, problem, rows, table.index, used, incomplete, int((~weighted).sum()))
 
@@ -120,8 +122,15 @@ def frame_for(spec: Spec, family: Family, data: Any) -> Frame:
     rows = Rows(spec, table.n, table, {})
     repeats = None if spec.freq_weights is None else counts[used]
     problem = rows.problem(spec.response.encode(table), prior[used], family, clusters, repeats)
+    problem = _marked(problem, table, spec)
     dropped = int((~complete).sum()), int((complete & ~used).sum())
     return Frame(spec, problem, rows, table.index, used, *dropped)
+
+
+def _marked(problem: Problem, table: Table, spec: Spec) -> Problem:
+    """The problem, marked as a tally if its weights count outcomes."""
+    tally = is_tally(problem, table, spec.response.expression.columns)
+    return replace(problem, cov_type="tally") if tally else problem
 
 
 def _missing_rules(parsed: Parsed, missing: str) -> dict[Atom, str]:

@@ -196,6 +196,8 @@ class _Painter:
             # Under a numeric multiplier, a row's residual is not on the curve's scale.
             x, keep = axis.x, slice(None) if axis.by is None else axis.by[self.sample] == 1
         title = f"{term.label}: {SHAPES[label].meaning}{' (discovered)' * (len(term.menu) > 1)}"
+        if model.choice is not None and j in model.choice.undecided:
+            title = f"{term.label}: undecided, so left out"
         self._finish(
             axes, model.spec.features[term.features[0]], title, term.output, x, curve, keep
         )

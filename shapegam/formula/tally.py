@@ -1,0 +1,50 @@
+"""Telling a table that counts each outcome from a weighted sample of individuals."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from shapegam.curve import Array
+from shapegam.errors import InputError
+from shapegam.formula.table import Table
+from shapegam.problem import Problem
+
+
+def is_tally(problem: Problem, table: Table, response: Iterable[str]) -> bool:
+    """Whether whole weights count classes: most settings recur, and never with the same class.
+
+    A weighted sample either repeats no setting, or repeats a class within one. A setting is that
+    of the predictors, or else of all the table's columns, since a formula need not use them all.
+    """
+    weights = problem.weights
+    if not problem.has_labels or problem.nobs > problem.n:
+        return False
+    if (weights % 1).any() or (weights == 1).all():
+        return False
+    axes = dict.fromkeys(variable.axis for variable in problem.variables)
+    arguments = [row for axis in axes for row in np.atleast_2d(axis.times(axis.x.T))]
+    others = _other_columns(table, set(response), weights)
+    classes = np.arange(1, problem.outputs + 1) @ problem.y
+    predictors = (*arguments, *problem.columns, problem.offset[0])
+    return _once_each(predictors, classes) or _once_each(others, classes)
+
+
+def _other_columns(table: Table, response: set[str], weights: Array) -> Iterator[Array]:
+    """The readable columns, bar the response, the weights and the rows' own numbers."""
+    for name in table.names - response:
+        try:
+            values = table[name].values
+        except InputError:
+            continue
+        if len(np.unique(values)) < table.n and not np.array_equal(values, weights):
+            yield values
+
+
+def _once_each(columns: Iterable[Array], classes: Array) -> bool:
+    setting = np.zeros(len(classes), np.intp)
+    for column in columns:
+        keys = setting * len(classes) + np.unique(column, return_inverse=True)[1]
+        _, setting, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        if np.mean(sizes[setting] > 1) < 0.5:
+            return False
+    return len(np.unique(setting * (classes.max() + 1) + classes)) == len(classes)
