@@ -4,7 +4,6 @@ Every fit has default settings, bar the declared clusters. A real effect of x st
 useless u, along which the noise is at its worst.
 """
 
-import os
 import sys
 import warnings
 
@@ -16,12 +15,17 @@ from scipy import special
 
 import shapegam as sg
 
-SEED, RUNS = int(os.environ.get("SEED", 1)), int(os.environ.get("RUNS", 300))
+SEED, RUNS = 11, 600
 
 
 def predictors(rng, n):
     data = pd.DataFrame(rng.uniform(-1, 1, (n, 2)), columns=["x", "u"])
     return data.assign(eta=data["x"] ** 2)
+
+
+def plain(rng, n):
+    data = predictors(rng, n)
+    return data.assign(y=rng.normal(data["eta"], 0.5)), {}
 
 
 def counts(rng, n, size):
@@ -77,7 +81,7 @@ def clustered(rng, clusters, kind="level"):
 
 
 DESIGNS = {
-    "gaussian, as modelled, n=200": (lambda rng: (predictors(rng, 200).pipe(_plain, rng), {}),),
+    "gaussian, as modelled, n=200": (plain, 200),
     "overdispersed counts, n=60": (counts, 60, 1.5),
     "overdispersed counts, n=400": (counts, 400, 1.5),
     "mildly overdispersed counts, n=100": (counts, 100, 16),
@@ -93,10 +97,6 @@ DESIGNS = {
     "30 clusters with own slopes": (clustered, 30, "slopes"),
     "15 clusters of counts": (clustered, 15, "counts"),
 }
-
-
-def _plain(data, rng):
-    return data.assign(y=rng.normal(data["eta"], 0.5))
 
 
 def rejected(p_value):

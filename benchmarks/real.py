@@ -34,7 +34,9 @@ def compare(which):
     ratios = {f"`{right}`": [row[f"`{right}`"] for row in rows] for right in formulas}
     mean = {name: float(np.exp(np.log(each).mean())) for name, each in ratios.items()}
     worst = {name: max(each) for name, each in ratios.items()}
-    print_table([*rows, {"table": "geometric mean"} | mean, {"table": "worst"} | worst], digits=4)
+    median = {name: float(np.median(each)) for name, each in ratios.items()}
+    totals = {"geometric mean": mean, "median": median, "worst": worst}
+    print_table([*rows, *({"table": name} | row for name, row in totals.items())], digits=4)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,8 @@ def acdc_support(rng, n, p):
 
 
 def patterns():
-    cases = [(500, 8, 0.0, {}), (300, 8, 0.0, {}), (300, 8, 0.7, {}), (500, 128, 0.5, {})]
+    cases = [(150, 8, 0.5, {}), (300, 8, 0.0, {}), (300, 8, 0.7, {}), (500, 8, 0.0, {})]
+    cases += [(500, 128, 0.5, {})]
     cases += [
         (500, 8, 0.0, {"smooth": False}),
         *((500, 8, 0.0, {"method": m}) for m in ("backfit", "lasso")),
@@ -86,8 +87,8 @@ def patterns():
                 "p": p,
                 "correlation": r,
                 "options": o or "default",
-                "runs": 400,
-                "whole pattern right": share(standard, 400, n, p, r, o),
+                "runs": 1000 if n == 150 else 400,
+                "whole pattern right": share(standard, 1000 if n == 150 else 400, n, p, r, o),
             }
             for n, p, r, o in cases
         ]
@@ -123,7 +124,7 @@ def labels():
     print_table(
         [
             {"truth": name, "label": label}
-            | {f"n={n}": share(labelled, 300, truth, n, label) for n in (300, 1000, 5000)}
+            | {f"n={n}": share(labelled, 300, truth, n, label) for n in (150, 300, 1000, 5000)}
             for name, (truth, label) in truths.items()
         ]
     )

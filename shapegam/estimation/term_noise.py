@@ -140,7 +140,9 @@ def _measure(
                 Scale(ratio, df, noise.overall) if shown else unknown
                 for ratio, df, shown in zip(spread.ratio, spread.df, measured, strict=True)
             ]
-        results.append((TermNoise(scales[0], scales[-1]), float(spread.retained.min())))
+        results.append(
+            (TermNoise(scales[0], scales[-1]), float(np.min(spread.retained * measured)))
+        )
     return results
 
 
