@@ -27,10 +27,15 @@ from shapegam.results.screening import Screening
 from shapegam.selection.acdc import screen
 from shapegam.selection.choose import METHODS
 
+_GO_BETWEENS = ("shapegam", "sklearn", "joblib")
+_TIME_LIMIT, _Q = 60, 0.1
+
 
 def _caller_scope() -> Mapping[str, Any]:
-    """The variables of whoever called the entry point; formulas may use them."""
-    caller = sys._getframe(2)
+    """The variables of whoever called in, past scikit-learn's wrappers; formulas may use them."""
+    caller = sys._getframe()
+    while caller.f_back and caller.f_globals.get("__name__", "").partition(".")[0] in _GO_BETWEENS:
+        caller = caller.f_back
     return ChainMap(
         dict(caller.f_locals) if caller.f_locals is not caller.f_globals else {}, caller.f_globals
     )
@@ -79,7 +84,7 @@ def fit(
     formula
         Such as "y ~ cvx(x1) + inc(x2) + auto(x3) + group".
     data
-        A pandas or polars DataFrame, or a dict of columns. It is never modified.
+        A pandas, polars or Arrow table, a dict of columns or a list of records. It is only read.
     family
         "gaussian", "binomial", "poisson", "multinomial", "gamma", "tweedie",
         "negative_binomial", or a statsmodels family with its link.
@@ -145,6 +150,18 @@ def fit(
         raise InputError(
             "groups has one value in all rows; clustered errors need at least two clusters."
         )
+    searched = any(len(term.menu) > 1 for term in frame.spec.terms)
+    for name, idle, needs in (
+        (
+            "alpha",
+            alpha is not None and not searched,
+            "auto() and mono() terms; path() penalises others",
+        ),
+        ("method", method in ("misocp", "lasso") and not searched, "auto() and mono() terms"),
+        ("time_limit", time_limit != _TIME_LIMIT and method != "misocp", "method='misocp'"),
+    ):
+        if idle:
+            raise InputError(f"{name}= would do nothing here: it is for {needs}.")
     options = Options(
         method, None if alpha is None else float(alpha), solver, float(time_limit), cov_type
     )
@@ -183,10 +200,15 @@ def _path(
         raise InputError(f"q={q!r} must lie between 0 and 1, such as 0.1.")
     for name, given, needs in (
         ("lambdas", lambdas is not None, "slope"),
+        ("q", q != _Q, "slope"),
         ("free_linear", free_linear, "lasso"),
     ):
         if given and penalty != needs:
             raise InputError(f"{name}= is for penalty={needs!r}, not {penalty!r}.")
+    if q != _Q and lambdas is not None:
+        raise InputError("q= sets the default weights, which lambdas= replaces. Give one of them.")
+    if not standardize and penalty == "sup":
+        raise InputError("standardize= would do nothing: a sup norm is free of a column's units.")
     options = PathOptions(
         penalty,
         bool(standardize),
@@ -257,6 +279,7 @@ def path(
         freq_weights=freq_weights,
         missing=missing,
         event=event,
+        penalised=True,
     )
     return _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
 
@@ -267,6 +290,7 @@ def cross_validate(
     *,
     penalty: str = "slope",
     folds: Any = 10,
+    groups: Any = None,
     seed: int = 0,
     n_jobs: int | None = None,
     family: Any = "gaussian",
@@ -288,6 +312,8 @@ def cross_validate(
     folds
         A count, for shuffled folds that are stratified for classes. Or your own: a label for
         each row, a column's name, (train, test) pairs of positions, or a scikit-learn splitter.
+    groups
+        A column name or an array. A count of folds keeps each group whole; a splitter gets them.
     seed
         Of the shuffle.
     n_jobs
@@ -302,8 +328,15 @@ def cross_validate(
         freq_weights=freq_weights,
         missing=missing,
         event=event,
-        reserved=folds,
+        groups=groups,
+        reserved=(folds,),
+        penalised=True,
     )
+    for term in frame.spec.terms:
+        if term.extrapolate == "raise":
+            raise InputError(
+                f"{term.label} has extrapolate='raise', but some fold always holds out its ends."
+            )
     pairs = read_folds(folds, frame, data, seed)
     whole = _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
     problem = whole._frame.problem
@@ -336,7 +369,14 @@ def acdc(
     check_choice("solver", solver, SOLVERS)
     _check_number("alpha", alpha, optional=True)
     frame = _frame(
-        formula, data, "gaussian", _caller_scope(), weights=weights, missing=missing, all_open=True
+        formula,
+        data,
+        "gaussian",
+        _caller_scope(),
+        weights=weights,
+        missing=missing,
+        all_open=True,
+        penalised=True,
     )
     problem = frame.problem
     if not problem.variables or any(variable.joint for variable in problem.variables):

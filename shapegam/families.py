@@ -4,6 +4,7 @@ The four canonical families have closed forms for what each IRLS step needs. Eve
 comes from statsmodels, which is imported on first use.
 """
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +31,13 @@ def _statsmodels() -> Any:
     return families
 
 
+def link_class(link: Any) -> type:
+    """A link's class; for statsmodels' old lower-case aliases, the class that they stand for."""
+    kind = type(link)
+    alias = kind.__module__.startswith("statsmodels") and kind.__name__[0].islower()
+    return kind.__mro__[1] if alias else kind
+
+
 class Family:
     """Any statsmodels family with its link.
 
@@ -52,7 +60,7 @@ class Family:
     @property
     def link_name(self) -> str:
         """The link, as R names it."""
-        return type(self.glm.link).__name__.lower()
+        return link_class(self.glm.link).__name__.lower()
 
     @property
     def has_dispersion(self) -> bool:
@@ -255,7 +263,10 @@ def resolve_family(family: Any) -> Family:
         return statsmodels_family(family, parameter=first_guess, estimated=family != "gamma")
     for name, class_name in _STATSMODELS_NAMES.items():
         if isinstance(family, getattr(_statsmodels(), class_name)):
-            general = Family(name, family)
+            glm = copy.copy(family)
+            if name == "binomial":  # a fit by statsmodels leaves its numbers of trials behind
+                glm.n = 1
+            general = Family(name, glm)
             if name in _CANONICAL and general.link_name == resolve_family(name).link_name:
                 return resolve_family(name)
             return general

@@ -17,12 +17,14 @@ MOST_WRITTEN_OUT = 50_000_000  # rows
 class Axis:
     """The argument of a curve, and the number that multiplies the curve in each row.
 
-    `x` is (n,), or (n, d) for a joint term. Rows whose multiplier is 0 play no part.
+    `x` is (n,), or (n, d) for a joint term. Rows whose multiplier is 0 play no part. An axis of
+    `steps` tells apart all values that differ by more than rounding: a step has no slope.
     """
 
     x: Array
     by: Array | None = None
     centred: bool = True
+    steps: bool = False
 
     @property
     def present(self) -> Array:
@@ -34,6 +36,8 @@ class Axis:
         ordered = np.sort(self.present)
         if not len(ordered):
             return np.zeros(1)
+        if self.steps:
+            return ordered[np.append(True, np.diff(ordered) > 4 * np.abs(np.spacing(ordered[1:])))]
         quarter = (len(ordered) - 1) // 4
         spread = ordered[-1 - quarter] - ordered[quarter] or ordered[-1] - ordered[0]
         return ordered[np.append(True, np.diff(ordered) > TIE_TOLERANCE * spread)]
@@ -93,7 +97,7 @@ class Axis:
 
     def take(self, rows: Array) -> "Axis":
         """The same axis on some rows."""
-        return Axis(self.x[rows], None if self.by is None else self.by[rows], self.centred)
+        return replace(self, x=self.x[rows], by=None if self.by is None else self.by[rows])
 
 
 def evenly_ranked(values: Array, count: int) -> Array:
@@ -127,6 +131,7 @@ class Variable:
     may_escape: bool = False  # to `s`, where nothing on the menu fits
     # For a factor that is kept or dropped whole: its parametric columns. x holds level codes.
     columns: tuple[int, ...] = ()
+    flat_beyond: bool = False  # the knots, in other rows
 
     @property
     def joint(self) -> bool:

@@ -104,7 +104,10 @@ Backend = Callable[[Program, Solution | None], Solution]
 
 def contribution(variable: Variable, curve: Curve | Planes) -> Array:
     """What a curve adds to its linear predictor in each row."""
-    return variable.axis.times(curve(variable.axis.x))
+    x = variable.axis.x
+    return variable.axis.times(
+        curve(np.clip(x, *curve.knots[[0, -1]]) if variable.flat_beyond else x)
+    )
 
 
 def flat_curve(variable: Variable) -> Curve:

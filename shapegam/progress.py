@@ -25,7 +25,8 @@ def run_jobs(
     """Map `work` over the items on the active joblib backend, keeping their order."""
     import joblib  # slow to import, and most sessions never need it
 
-    jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")(
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator" if streams else "list")(
         joblib.delayed(work)(item) for item in items
     )
     return list(progress(description, jobs, len(items)))

@@ -53,6 +53,8 @@ class _ShapeGAM(BaseEstimator):
 
     def _right_side(self, names: list[str]) -> str:
         if self.formula is not None:
+            if not (isinstance(self.shapes, str) and self.shapes == "auto"):
+                raise InputError("Give a formula or shapes=, not both.")
             return self.formula.split("~", 1)[-1]
         if isinstance(self.shapes, str):
             return "." if self.shapes == "lin" else f"{self.shapes}(.)"

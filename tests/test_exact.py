@@ -54,7 +54,7 @@ def test_a_step_in_every_row():
     assert sg.fit("y ~ dec(x)", {"x": x, "y": -x}, smooth=False).residuals.abs().max() < 1e-9
 
 
-@pytest.mark.parametrize("shape", ["inc", "cvx"])
+@pytest.mark.parametrize("shape", ["cvx", "inc_ccv"])
 def test_points_1e_12_apart_are_tied(shape):
     data = random_table(0)
     nudged = data.assign(b=data["b"] + 1e-12 * np.random.default_rng(0).random(len(data)))

@@ -2,66 +2,39 @@
 
 import ast
 import builtins
-import math
+import datetime
+import re
+import tokenize
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 import patsy
-import patsy.builtins
 
 from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError, ShapeGAMError, suggestion
+from shapegam.formula.batches import depends_on_batch
+from shapegam.formula.column import Column, read_column
+from shapegam.formula.dialect import python_source
 from shapegam.formula.syntax import Atom, Token
-from shapegam.formula.table import Column, Table, read_column
-from shapegam.problem import written_out
+from shapegam.formula.table import Table
+from shapegam.formula.vocabulary import (
+    ADVICE,
+    FUNCTIONS,
+    METHODS,
+    NUMPY_FUNCTIONS,
+    R_SPELLINGS,
+    SEES_MISSING,
+    SETS_MISSING,
+    TRAINING_ONLY,
+    Contrasted,
+)
 from shapegam.shapes import MENUS, SHAPES
-
-# The fixed list: all that a saved formula may call. Each works on one row at a time.
-NUMPY_FUNCTIONS = frozenset(
-    """abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil clip cos
-    cosh divide e exp exp2 expm1 fabs floor fmax fmin heaviside hypot inf isfinite isin isnan log
-    log10 log1p log2 logaddexp logical_and logical_not logical_or maximum minimum mod multiply nan
-    nan_to_num negative pi power reciprocal rint round sign sin sinh sqrt square subtract tan tanh
-    trunc where""".split()  # noqa: SIM905
-)
-METHODS = frozenset(
-    """abs astype between clip day dayofweek dayofyear days dt fillna hour isin isna month notna
-    quarter round total_seconds weekday year""".split()  # noqa: SIM905
-)
-_BARE = "abs cos exp expm1 log log10 log1p log2 sin sqrt tanh".split()  # noqa: SIM905
-FUNCTIONS = {name: getattr(np, name) for name in _BARE} | {
-    "np": np,
-    "I": patsy.builtins.I,
-    "float": float,
-    "int": int,
-    "inf": math.inf,
-    "nan": math.nan,
-}
-TRANSFORMS = {
-    name: getattr(patsy.builtins, name)
-    for name in ("center", "standardize", "scale", "bs", "cr", "cc", "te")
-}
-_SEES_MISSING = {"fillna", "isna", "notna", "isnull", "notnull", "isnan", "nan_to_num", "isfinite"}
-
-
-class Contrasted(NamedTuple):
-    """What `C()` returns."""
-
-    data: Any
-    contrast: Any = None
-    levels: Any = None
-
-
-_TRAINING_ONLY = TRANSFORMS | {"C": Contrasted}
-_TRAINING_ONLY |= {
-    name: getattr(patsy, name)
-    for name in ("Treatment", "Poly", "Sum", "Helmert", "Diff", "ContrastMatrix")
-}
 
 
 def restored(kind: type, state: Mapping[str, Any]) -> Any:
@@ -96,7 +69,8 @@ class Expression:
     """Python source in which `Q('name')` is a column and `learnt[k]` a fitted patsy transform.
 
     `outside` holds the caller's own objects that it needs. `whole_column` marks one whose value
-    in a row depends on the other rows.
+    in a row depends on the other rows; `witness` holds training rows on which that is yet to be
+    checked.
     """
 
     label: str
@@ -105,6 +79,20 @@ class Expression:
     learnt: tuple[Any, ...] = ()
     outside: Mapping[str, Any] = field(default_factory=dict)
     whole_column: bool = False
+    witness: dict[str, Column] | None = None
+
+    @cached_property
+    def rowwise(self) -> bool:
+        """Whether new rows get the values that they would have had in training."""
+        if self.witness is None:
+            return not self.whole_column
+        return not depends_on_batch(self.run, Table.of(self.witness))
+
+    @cached_property
+    def words(self) -> set[str]:
+        """The names of the functions, methods and constants in it."""
+        nodes = () if self.bare else ast.walk(ast.parse(self.source, mode="eval"))
+        return {getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot take lambdas or functions from a notebook.
@@ -115,7 +103,7 @@ class Expression:
             self.columns,
             tuple(map(_Transform, self.learnt)),
             outside,
-            self.whole_column,
+            not self.rowwise,
         )
 
     @cached_property
@@ -140,10 +128,17 @@ class Expression:
     def complete(self, table: Table) -> Array:
         """The rows that have all that the expression needs."""
         keep = np.ones(table.n, dtype=bool)
-        if not any(word in self.source for word in _SEES_MISSING) or self.bare:
+        if not self.words & SEES_MISSING:
             for name in self.columns:
                 keep &= ~np.isnan(table[name].values)
         return keep
+
+    def known(self, table: Table) -> Array:
+        """The rows in which it has a value."""
+        if not self.words & (SEES_MISSING | SETS_MISSING):
+            return self.complete(table)
+        gaps = np.isnan(self.evaluate(table).values)
+        return ~(gaps if gaps.ndim == 1 else np.logical_or.reduce(gaps, axis=1))
 
     def evaluate(self, table: Table) -> Column:
         """The value in each row, missing where an input is."""
@@ -153,6 +148,8 @@ class Expression:
         if not keep.any():
             return Column(np.full(table.n, np.nan))
         raw = self.run(table.take(keep))
+        while isinstance(raw, Contrasted):
+            raw = raw.data
         if np.ndim(raw) == 0 or len(raw) != keep.sum():
             raise FormulaError(
                 f"{self.label} gives {raw!r:.60}; a term needs one value for each row."
@@ -160,11 +157,14 @@ class Expression:
         column = read_column(np.asarray(raw, float) if np.ndim(raw) == 2 else raw, self.label)
         values = np.full((table.n, *column.values.shape[1:]), np.nan)
         values[keep] = column.values
-        if np.isnan(column.values).any():
+        if np.isnan(column.values).any() and not self.words & (SEES_MISSING | SETS_MISSING):
             self.refuse(
                 table, np.flatnonzero(keep)[np.nonzero(np.isnan(column.values))[0][0]], "undefined"
             )
-        return Column(values, column.kind, column.levels)
+        exact = None if column.exact is None else np.full(table.n, None)
+        if exact is not None:
+            exact[keep] = column.exact
+        return Column(values, column.kind, column.levels, exact=exact)
 
     def refuse(self, table: Table, row: int, what: str) -> None:
         """Raise the error for a value that cannot be used."""
@@ -185,11 +185,23 @@ def label_of(atom: Atom) -> str:
     """The atom as patsy prints it."""
     if len(atom.tokens) == 1:
         return atom.tokens[0].text
-    stand_ins = " ".join(f"_{k}_" if t.column else t.text for k, t in enumerate(atom.tokens))
-    label = patsy.EvalFactor(stand_ins).name()
-    for k, token in enumerate(atom.tokens):
-        label = label.replace(f"_{k}_", token.text, 1) if token.column else label
-    return label
+    # patsy's printer knows only Python's tokens.
+    hidden = {
+        k
+        for k, t in enumerate(atom.tokens)
+        if t.column
+        or t.text in ("!", "&&", "||", "$")
+        or (len(t.text) > 1 and t.text[0] == "%")
+        or t.text[-1:] == "L"
+    }
+    stand_ins = " ".join(f"_{k}_" if k in hidden else t.text for k, t in enumerate(atom.tokens))
+    try:
+        label = patsy.EvalFactor(stand_ins).name()
+    except (patsy.PatsyError, tokenize.TokenError):
+        label = stand_ins
+    return re.sub(
+        r"_(\d+)_", lambda m: atom.tokens[int(m[1])].text if int(m[1]) in hidden else m[0], label
+    )
 
 
 def untrained(atom: Atom, table: Table, scope: Mapping[str, Any]) -> Expression:
@@ -203,9 +215,13 @@ def untrained(atom: Atom, table: Table, scope: Mapping[str, Any]) -> Expression:
         piece = f"Q({token.column!r})" if token.column else token.text
         if token.kind == "name" and after.text != "=" and not piece.startswith("."):
             piece = _resolve(piece, after.text == "(", table, scope, outside)
+        elif token.kind == "name" and after.text == "=":
+            piece = piece.replace(".", "_")
+        elif token.kind == "number":
+            piece = piece.removesuffix("L")
         pieces.append(piece)
     try:
-        source = ast.unparse(ast.parse(" ".join(pieces), mode="eval"))
+        source = python_source(pieces)
     except SyntaxError as error:
         typed = " ".join(token.text for token in atom.tokens)
         raise FormulaError(
@@ -218,14 +234,20 @@ def _resolve(
     name: str, called: bool, table: Table, scope: Mapping[str, Any], outside: dict[str, Any]
 ) -> str:
     """Source for a name that is not a column."""
+    name = name if name in scope else R_SPELLINGS.get(name, name)
     root, dot, rest = name.partition(".")
-    if root in ("True", "False", "None", "and", "or", "not", "in", "if", "else", "is"):
+    if name in ("True", "False", "None", "and", "or", "not", "in", "if", "else", "is"):
         return name
-    own = FUNCTIONS | _TRAINING_ONLY
+    own = FUNCTIONS | TRAINING_ONLY
     value = scope.get(root, _resolve)
-    overridden = isinstance(value, types.FunctionType) and root in scope and root not in ("C", "I")
+    overridden = (
+        callable(value)
+        and not isinstance(value, np.ufunc | type)
+        and root in scope
+        and root not in ("C", "I")
+    )
     if root in own and not overridden and (called or dot or root not in scope):
-        if root in _TRAINING_ONLY:
+        if root in TRAINING_ONLY:
             outside[root] = own[root]
         return name
     if value is np:
@@ -240,10 +262,12 @@ def _resolve(
         outside[root] = getattr(builtins, root)
     elif called and root in (*SHAPES, *MENUS, "offset"):
         raise FormulaError(f"{root}() must be a term of its own, as in 'y ~ {root}(x) + z'.")
-    elif called and not dot:
-        known = [*list(SHAPES)[2:], *MENUS, "offset", *own]
+    elif called and name in ADVICE:
+        raise FormulaError(f"{name}() cannot be used here. {ADVICE[name]}")
+    elif called and (not dot or root in ("as", "is")):
+        known = [*list(SHAPES)[2:], *MENUS, "offset", *(each for each in own if each[0] != "_")]
         raise FormulaError(
-            f"There is no function {root}().{suggestion(root, known)} "
+            f"There is no function {name}().{suggestion(root, known)} "
             f"Shapes are {', '.join(known[:11])}."
         )
     else:
@@ -252,104 +276,16 @@ def _resolve(
 
 
 def literal(value: Any) -> str:
-    """Source for a number, a string or a list of them; otherwise nothing."""
+    """Source for a number, a string, a date or a list of them; otherwise nothing."""
+    if isinstance(value, datetime.date | np.datetime64):
+        return f"_date({pd.Timestamp(value).isoformat()!r})"
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return f"_duration({pd.Timedelta(value).isoformat()!r})"
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple | range):
         items = [literal(item) for item in value]
         return f"[{', '.join(items)}]" if all(items) else ""
     return repr(value) if isinstance(value, int | float | str | None) else ""
-
-
-class _Freezer(ast.NodeTransformer):
-    """Fits stateful transforms, and turns summaries such as `x.mean()` into their values."""
-
-    def __init__(self, expression: Expression, table: Table, repeats: Array | None) -> None:
-        self.expression, self.given, self.repeats = expression, table, repeats
-        self.learnt: list[Any] = []
-
-    @cached_property
-    def table(self) -> Table:
-        """The rows to learn from, each as often as it stands."""
-        if self.repeats is None:
-            return self.given
-        return self.given.at(written_out(self.repeats, self.expression.label))
-
-    def value(self, node: ast.AST, table: Table, **more: Any) -> Any:
-        old = self.expression
-        outside = {**old.outside, **more}
-        return Expression(
-            old.label, ast.unparse(node), old.columns, tuple(self.learnt), outside
-        ).run(table)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        name = ast.unparse(node.func)
-        if name in ("Q", "C", *FUNCTIONS) or name.removeprefix("np.") in NUMPY_FUNCTIONS:
-            return node
-        maker = getattr(self.value(node.func, self.given), "__patsy_stateful_transform__", None)
-        if maker is None:
-            result = self.value(node, self.given)
-            if np.ndim(result) > 0 and len(result) == self.given.n:
-                return node
-            written = literal(self.value(node, self.table))
-            return ast.parse(written, mode="eval").body if written else node
-        transform = maker()
-
-        def learn(*arguments: Any, **options: Any) -> None:
-            transform.memorize_chunk(*arguments, **options)
-            transform.memorize_finish()
-            for key, state in vars(transform).items():  # long doubles would not survive saving
-                if getattr(state, "dtype", None) == np.longdouble:
-                    setattr(transform, key, state.astype(float))
-
-        self.value(ast.Call(ast.Name("_learn"), node.args, node.keywords), self.table, _learn=learn)
-        self.learnt.append(transform)
-        node.func = ast.parse(f"learnt[{len(self.learnt) - 1}].transform", mode="eval").body
-        return node
-
-
-def train(
-    expression: Expression, table: Table, repeats: Array | None
-) -> tuple[Expression, Contrasted | None]:
-    """Freeze an expression on the training rows. A `C()` around it is returned apart."""
-    if expression.bare:
-        return expression, None
-    complete = expression.complete(table)
-    table = table.take(complete)
-    freezer = _Freezer(expression, table, None if repeats is None else repeats[complete])
-    tree = freezer.visit(ast.parse(expression.source, mode="eval").body)
-    contrasted = None
-    if isinstance(tree, ast.Call) and ast.unparse(tree.func) == "C" and tree.args:
-        contrasted, tree = freezer.value(tree, table), tree.args[0]
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    outside = {name: value for name, value in expression.outside.items() if name in used}
-    fields = (
-        expression.label,
-        ast.unparse(tree),
-        expression.columns,
-        tuple(freezer.learnt),
-        outside,
-    )
-    trained = Expression(*fields)
-    if (outside or not_on_the_list(trained)) and _depends_on_batch(trained, table):
-        if repeats is not None:
-            raise InputError(
-                f"{expression.label} depends on all the rows at once, so it cannot count "
-                "freq_weights. Compute it as a column."
-            )
-        trained = Expression(*fields, whole_column=True)
-    return trained, contrasted
-
-
-def _depends_on_batch(expression: Expression, table: Table) -> bool:
-    half = np.arange(table.n) % 2 == 1
-    whole, part = (
-        np.asarray(expression.run(table))[half],
-        np.asarray(expression.run(table.take(half))),
-    )
-    if whole.shape != part.shape or whole.dtype.kind != "f":
-        return not np.array_equal(whole, part)
-    return not np.allclose(whole, part, rtol=1e-9, atol=0, equal_nan=True)
 
 
 _ARITHMETIC = (

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from shapegam.curve import Array
-from shapegam.errors import InputError, listing, suggestion
+from shapegam.errors import InputError, ShapeGAMWarning, listing, suggestion, warn
+from shapegam.formula.column import Column, from_days, plain
 from shapegam.formula.expressions import Expression
-from shapegam.formula.table import Column, Table, from_days, plain
+from shapegam.formula.table import Table
 
 MISSING_LEVEL = "(missing)"
 
@@ -41,7 +42,7 @@ class Feature:
 
     def encode(self, table: Table) -> Array:
         """Numbers for new rows, NaN where missing."""
-        if self.expression.whole_column:
+        if not self.expression.rowwise:
             raise InputError(
                 f"{self.label} depends on all the rows at once, so it has no value for new rows. "
                 "Compute it as a column, or use center() or standardize()."
@@ -134,8 +135,16 @@ def check_factor(label: str, column: Column, by_dot: bool) -> None:
         )
 
 
+def whole_labels(column: Column) -> bool:
+    """Whether the labels are a few whole numbers held as text, as codes for groups often are."""
+    return len(column.levels) <= 100 and all(str(level).isdigit() for level in column.levels)
+
+
 def check_spelling(label: str, column: Column) -> None:
-    """Refuse a rare text label that is a common one but for case, punctuation or markup."""
+    """Refuse a rare label that is a common one with stray marks around it; query other near ones.
+
+    Case and inner punctuation can matter, as in genotypes and credit ratings.
+    """
     counts = np.bincount(column.codes() + 1, minlength=len(column.levels) + 1)[1:]
     commonest: dict[str, int] = {}
     for k in np.argsort(-counts).tolist():
@@ -143,11 +152,14 @@ def check_spelling(label: str, column: Column) -> None:
         key = re.sub(r"</?[a-z]+>|[\s.,;*_]", "", plain_text)
         usual = commonest.setdefault(key, k)
         if len(key) > 2 and not re.search(r"\d", key) and counts[k] <= counts[usual] / 10:
-            raise InputError(
+            message = (
                 f"{label} has {column.levels[k]!r} in {counts[k]} rows and "
                 f"{column.levels[usual]!r} in {counts[usual]}, which look like one label. "
-                f"Recode them, or keep them apart with C({label})."
+                f"Recode them, or confirm that they differ with C({label})."
             )
+            if re.search(r"</?[a-z]+>|[.,;]$", plain_text):
+                raise InputError(message)
+            warn(message, ShapeGAMWarning)
 
 
 def check_not_row_number(name: str, column: Column) -> None:

@@ -33,9 +33,15 @@ def _classes(frame: Frame) -> Array:
 
 def read_folds(folds: Any, frame: Frame, data: Any, seed: int) -> list[tuple[Array, Array]]:
     """How many of each row's observations each fold trains on, and how many it tests on."""
-    if isinstance(folds, Integral):
+    problem = frame.problem
+    if isinstance(folds, Integral) and problem.groups is None:
         return _shuffled(frame, int(folds), seed)
-    pairs, problem = _given_pairs(folds, frame, data), frame.problem
+    if isinstance(folds, Integral):
+        pairs = _by_group(problem.groups, int(folds), seed)
+    elif seed:
+        raise InputError("seed= shuffles a count of folds; these folds are given.")
+    else:
+        pairs = _given_pairs(folds, frame, data)
     if len(pairs) < 2 or not all(len(train) and len(test) for train, test in pairs):
         raise InputError(
             "folds must give at least two folds, each with training rows and test rows."
@@ -47,11 +53,29 @@ def read_folds(folds: Any, frame: Frame, data: Any, seed: int) -> list[tuple[Arr
     return [(counts(train), counts(test)) for train, test in pairs]
 
 
+def _by_group(groups: Any, count: int, seed: int) -> list[tuple[Array, Array]]:
+    if not 2 <= count <= groups.max() + 1:
+        raise InputError(
+            f"folds={count} must be from 2 to the number of groups, {groups.max() + 1}."
+        )
+    return _by_label(np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % count)
+
+
+def _by_label(labels: Array) -> list[tuple[Array, Array]]:
+    return [(np.flatnonzero(labels != k), np.flatnonzero(labels == k)) for k in np.unique(labels)]
+
+
 def _given_pairs(folds: Any, frame: Frame, data: Any) -> list[tuple[Array, Array]]:
     """Training and test rows from labels, a column, index pairs or a splitter."""
     if hasattr(folds, "split") and not isinstance(folds, str):
         response = _classes(frame) if frame.spec.classes else frame.problem.y[0]
-        return list(folds.split(np.zeros((frame.problem.n, 1)), response))
+        try:
+            return list(folds.split(np.zeros((frame.problem.n, 1)), response, frame.problem.groups))
+        except ValueError as error:
+            hint = " Pass groups=, a column name or an array." if "'groups'" in str(error) else ""
+            raise InputError(f"folds={folds!r} cannot split these rows: {error}{hint}") from error
+    if frame.problem.groups is not None:
+        raise InputError("groups= is for a count of folds or a splitter; these folds are given.")
     if not np.iterable(folds):
         raise InputError(
             f"folds={folds!r} must be a count, a label for each row, or (train, test) pairs."
@@ -62,7 +86,7 @@ def _given_pairs(folds: Any, frame: Frame, data: Any) -> list[tuple[Array, Array
         place = np.where(frame.used, np.cumsum(frame.used) - 1, -1)
         pairs = [(place[np.asarray(train)], place[np.asarray(test)]) for train, test in folds]
         return [(train[train >= 0], test[test >= 0]) for train, test in pairs]
-    labels = Table(data).vector(folds, "folds").values[frame.used]
+    labels = Table(data).vector(folds, "folds").as_labels().values[frame.used]
     if np.isnan(labels).any():
         raise InputError("folds is missing in some rows; give every row a fold.")
-    return [(np.flatnonzero(labels != k), np.flatnonzero(labels == k)) for k in np.unique(labels)]
+    return _by_label(labels)

@@ -12,14 +12,16 @@ from shapegam.errors import FormulaError, InputError, check_choice, listing
 from shapegam.families import Family
 from shapegam.formula import features
 from shapegam.formula.coding import code_terms
-from shapegam.formula.expressions import Expression, label_of, train, untrained
+from shapegam.formula.column import Column
+from shapegam.formula.expressions import Expression, label_of, untrained
 from shapegam.formula.features import Feature
-from shapegam.formula.response import read_response, read_weights
+from shapegam.formula.response import read_response, read_trials, read_weights
 from shapegam.formula.spec import Block, Rows, ShapeTerm, Spec
 from shapegam.formula.syntax import Atom
-from shapegam.formula.table import Column, Table
+from shapegam.formula.table import Table
 from shapegam.formula.tally import is_tally
 from shapegam.formula.terms import MISSING_RULES, Parsed, Request, parse
+from shapegam.formula.training import train
 from shapegam.problem import Problem
 
 MAX_CELLS = 400_000_000
@@ -52,33 +54,44 @@ def build_frame(
     event: Any = None,
     groups: Any = None,
     smooth: bool = True,
-    reserved: Any = None,
+    reserved: tuple[Any, ...] = (),
     all_open: bool = False,
+    penalised: bool = False,
 ) -> Frame:
     """Read a formula and a table.
 
-    `scope` holds the caller's variables and functions. A `reserved` column stays out of `.`.
-    With `all_open`, plain main effects are read as if inside `auto()`.
+    `scope` holds the caller's variables and functions. `reserved` columns stay out of `.`.
+    With `all_open`, plain main effects are read as if inside `auto()`. `penalised` terms get
+    their knots and smoothness from a path or a screening, and take no options for them.
     """
     check_choice("missing", missing, MISSING_RULES)
     whole = Table(data)
-    named = {name for name in (weights, freq_weights, groups, reserved) if isinstance(name, str)}
+    vectors = {"weights": weights, "freq_weights": freq_weights, "groups": groups}
+    named = {name for name in (*vectors.values(), *reserved) if isinstance(name, str)}
     parsed = parse(formula, whole, scope, named)
     if all_open:
         parsed.open_main_effects()
+    _refuse_idle_options(parsed, smooth, penalised)
     rules = _missing_rules(parsed, missing)
     expressions = {atom: untrained(atom, whole, scope) for atom in rules}
     prior, counts = read_weights(weights, whole), read_weights(freq_weights, whole, "freq_weights")
+    trials = None
+    if parsed.trials is not None:
+        trials = replace(untrained(parsed.trials, whole, scope), label=parsed.response_label)
+        expressions[parsed.response] = replace(expressions[parsed.response], label=trials.label)
+        prior = prior * read_trials(trials, whole, family, event)
     clusters = None if groups is None else whole.vector(groups, "groups").as_labels().values
     lacking = {"the weights": np.isnan(prior + counts)} | (
         {} if clusters is None else {"the groups": np.isnan(clusters)}
     )
     weighted = (prior != 0) & (counts != 0)
-    used = _mask(whole, expressions, rules, missing, lacking, weighted)
+    used, gaps = _mask(whole, expressions, rules, missing, lacking, weighted, parsed.response)
     table, repeats = whole.take(used), None if freq_weights is None else counts[used]
 
     trained, _ = train(expressions[parsed.response], table, repeats)
-    response, y, classes = read_response(trained, table, family, event, weights is not None)
+    response, y, classes = read_response(
+        trained, table, family, event, weights is not None or trials is not None
+    )
     builder = _Builder(parsed, table, expressions, rules, repeats)
     modelled = classes[:-1] if family.name == "multinomial" else ()
     blocks, terms = builder.plan(modelled, smooth)
@@ -95,6 +108,9 @@ def build_frame(
         groups if isinstance(groups, str) else None,
         smooth,
         freq_weights if isinstance(freq_weights, str) else None,
+        trials,
+        gaps,
+        tuple(name for name, given in vectors.items() if not isinstance(given, str | None)),
     )
     if len(spec.names) * table.n > MAX_CELLS:
         raise InputError(
@@ -114,8 +130,10 @@ def frame_for(spec: Spec, family: Family, data: Any) -> Frame:
     whole = Table(data)
     prior = read_weights(spec.weights, whole)
     counts = read_weights(spec.freq_weights, whole, "freq_weights")
+    if spec.trials is not None:
+        prior = prior * read_trials(spec.trials, whole, family, None)
     needed = [feature for feature in (spec.response, *spec.features) if feature.fill is None]
-    complete = np.logical_and.reduce([feature.expression.complete(whole) for feature in needed])
+    complete = np.logical_and.reduce([feature.expression.known(whole) for feature in needed])
     used = complete & (prior * counts > 0)
     table = whole.take(used)
     clusters = None if spec.groups is None else table[spec.groups].as_labels().values
@@ -131,6 +149,21 @@ def _marked(problem: Problem, table: Table, spec: Spec) -> Problem:
     """The problem, marked as a tally if its weights count outcomes."""
     tally = is_tally(problem, table, spec.response.expression.columns)
     return replace(problem, cov_type="tally") if tally else problem
+
+
+def _refuse_idle_options(parsed: Parsed, smooth: bool, penalised: bool) -> None:
+    for request in parsed.requests:
+        options, term = request.options, f"{request.function}({label_of(request.arguments[0])})"
+        exact = not options.get("smooth", smooth) and "s" not in request.menu
+        for name in ("smooth", "knots", "sp"):
+            if name in options and penalised:
+                raise FormulaError(
+                    f"{term}: {name}= is for fit(). Here the penalty alone sets how a curve bends."
+                )
+            if name in options and exact and name != "smooth":
+                raise FormulaError(
+                    f"{term}: {name}= is for smooth curves, and this one has smooth=False."
+                )
 
 
 def _missing_rules(parsed: Parsed, missing: str) -> dict[Atom, str]:
@@ -151,11 +184,12 @@ def _mask(
     missing: str,
     lacking: dict[str, Array],
     weighted: Array,
-) -> Array:
-    """The rows to use."""
+    response: Atom,
+) -> tuple[Array, tuple[tuple[str, int], ...]]:
+    """The rows to use, and what the others lack, in how many rows."""
     strict = set(lacking) if missing == "raise" else set()
     for atom, expression in expressions.items():
-        if rules[atom] != "level" and not (complete := expression.complete(table)).all():
+        if rules[atom] != "level" and not (complete := expression.known(table)).all():
             lacking[expression.label] = ~complete
             strict |= {expression.label} if rules[atom] == "raise" else set()
     for label in lacking:
@@ -167,21 +201,23 @@ def _mask(
             )
     incomplete = np.logical_or.reduce(list(lacking.values())) & weighted
     used = weighted & ~incomplete
-    if not used.any():
-        worst = sorted(lacking, key=lambda label: -lacking[label].sum())[:3]
-        causes = [
-            f"{label} is missing in {lacking[label].sum()}"
-            for label in worst
-            if lacking[label].any()
-        ]
-        causes += [f"the weight is 0 in {(~weighted).sum()}"] * (not weighted.all())
+    counts = {label: int(np.sum(gaps & weighted)) for label, gaps in lacking.items()}
+    found = sorted(((k, count) for k, count in counts.items() if count), key=lambda pair: -pair[1])
+    # Rows without a response are often just the ones to predict.
+    answered = np.sum(weighted & ~lacking.get(expressions[response].label, np.False_))
+    if not used.any() or used.sum() < answered / 2:
+        causes = [f"{label} is missing in {count:,}" for label, count in found[:5]]
+        causes += [] if weighted.all() else [f"the weight is 0 in {(~weighted).sum():,}"]
         advice = (
-            " Leave out the emptiest columns, or use missing='level'." if incomplete.any() else ""
+            " Leave out the emptiest columns with `- name`, keep their rows with missing='level', "
+            "or drop the rows yourself with dropna()."
         )
+        left = f"Only {used.sum():,} rows" if used.any() else "No rows"
         raise InputError(
-            f"No rows are left of {table.n}: {'; '.join(causes) or 'the table is empty'}.{advice}"
+            f"{left} are left of {table.n:,}: {'; '.join(causes) or 'the table is empty'}."
+            + (advice if found else "")
         )
-    return used
+    return used, tuple(found)
 
 
 class _Builder:
@@ -196,7 +232,7 @@ class _Builder:
         repeats: Array | None,
     ) -> None:
         self.parsed, self.table, self.expressions, self.rules = parsed, table, expressions, rules
-        self.repeats = repeats
+        self.repeats, self._groupers = repeats, {request.by for request in parsed.requests}
         self.features: list[Feature] = []
         self.values: list[Array] = []
         self.contrasts: dict[int, Any] = {}
@@ -210,15 +246,18 @@ class _Builder:
         expression, contrasted = train(self.expressions[atom], self.table, self.repeats)
         column = expression.evaluate(self.table)
         if numeric:
-            feature = _ordered(expression, column, levels, numeric)
+            feature = _ordered(
+                expression, column, levels or (contrasted and contrasted.levels), numeric
+            )
         elif contrasted:
             feature = features.factor(expression, column, contrasted.levels)
             self.contrasts[len(self.features)] = contrasted.contrast
         elif column.labelled:
             column = column if column.kind == "boolean" else column.as_labels()
-            features.check_factor(
-                expression.label, self._counted(column), atom in self.parsed.dotted
-            )
+            if not (atom in self._groupers and features.whole_labels(column)):
+                features.check_factor(
+                    expression.label, self._counted(column), atom in self.parsed.dotted
+                )
             if column.kind == "text":
                 features.check_spelling(expression.label, self._counted(column))
             feature = features.factor(expression, column, column.levels)
@@ -273,6 +312,8 @@ class _Builder:
         widths = [1 if values.ndim == 1 else values.shape[1] for values in self.values]
         blocks = code_terms(list(dict.fromkeys(parametric)), self.features, widths, self.contrasts)
         blocks += self._indicators()
+        if not any(all(self.features[f].kind == "factor" for f in term) for term in parametric):
+            planned = _with_a_level(planned)
         owners = [block.features for block in blocks for _ in block.names]
         for at, feature in optional.items():
             columns = tuple(j for j, owner in enumerate(owners) if owner == (feature,))
@@ -336,6 +377,13 @@ class _Builder:
             if feature.fill is not None and features.MISSING_LEVEL not in feature.levels
         }
         return [Block(name, (name,), (f,), (None,), indicator=True) for name, f in wanted.items()]
+
+
+def _with_a_level(terms: list[ShapeTerm]) -> list[ShapeTerm]:
+    """Without an intercept, one curve carries the level: one of given shape if there is any."""
+    plain = [term for term in terms if term.by is None and term.menu != ("zero",)]
+    first = min(plain, key=lambda term: len(term.menu) > 1, default=None)
+    return [replace(term, centred=False) if term is first else term for term in terms]
 
 
 def _ordered(expression: Expression, column: Column, levels: Any, function: str) -> Feature:

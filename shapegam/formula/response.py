@@ -8,9 +8,10 @@ from shapegam.curve import Array
 from shapegam.errors import InputError, listing, suggestion
 from shapegam.families import Family
 from shapegam.formula import features
+from shapegam.formula.column import plain
 from shapegam.formula.expressions import Expression
 from shapegam.formula.features import Feature
-from shapegam.formula.table import Table, plain
+from shapegam.formula.table import Table
 
 MAX_CLASSES = 50
 
@@ -23,9 +24,7 @@ def read_response(
     if event is not None and family.name != "binomial":
         raise InputError(f"event={event!r} is for family='binomial', not {family.name!r}.")
     if column.values.ndim > 1:
-        raise InputError(
-            f"{label} has several columns; give one, such as a proportion with weights=."
-        )
+        raise InputError(f"{label} has several columns; give one, or cbind(successes, failures).")
     if family.name == "multinomial" or (
         family.name == "binomial" and (column.labelled or event is not None)
     ):
@@ -61,10 +60,11 @@ def read_response(
 
 
 def _refuse_a_total(label: str, values: Array, table: Table) -> None:
-    """A spreadsheet's last row often sums the others."""
+    """A spreadsheet's last row often sums the others. A few small counts can do so by chance."""
     rest = values[:-1]
     if (
-        np.isclose(values[-1], rest.sum(), rtol=1e-9, atol=0)
+        (np.count_nonzero(rest) >= 20 or abs(values[-1]) >= 1000 or (rest % 1).any())
+        and np.isclose(values[-1], rest.sum(), rtol=1e-9, atol=0)
         and abs(values[-1]) > 4 * np.abs(rest).max(initial=0) > 0
     ):
         raise InputError(
@@ -88,6 +88,20 @@ def _classes(label: str, levels: tuple[Any, ...], family: Family, event: Any) ->
             f"event={event!r} is not one of {listing(levels)}.{suggestion(event, levels)}"
         )
     return tuple(sorted(levels, key=lambda level: level == plain(event)))
+
+
+def read_trials(trials: Expression, table: Table, family: Family, event: Any) -> Array:
+    """The number of trials in each row of a cbind() response."""
+    if family.name != "binomial" or event is not None:
+        raise InputError(
+            f"{trials.label} counts successes, then failures. It needs family='binomial', and "
+            "no event=."
+        )
+    values = Feature(trials).encode(table)
+    if (values < 0).any():
+        row = table.index[values < 0].tolist()[0]
+        raise InputError(f"{trials.label} has a negative count in row {row!r}.")
+    return values
 
 
 def read_weights(weights: Any, table: Table, argument: str = "weights") -> Array:

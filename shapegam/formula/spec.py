@@ -8,9 +8,11 @@ import numpy as np
 
 from shapegam.curve import Array
 from shapegam.families import Family
+from shapegam.formula.expressions import Expression
 from shapegam.formula.features import Feature
 from shapegam.formula.table import Table
 from shapegam.problem import Axis, Problem, Variable
+from shapegam.shapes import SHAPES
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,9 @@ class Spec:
     """Everything that the formula and the training rows fixed.
 
     `classes` are the response's labels: the event last for a binomial, the baseline last for a
-    multinomial. `dotted` lists the features that `.` brought in.
+    multinomial. `dotted` lists the features that `.` brought in. `trials` counts those of a
+    cbind() response. `lacking` says what the dropped rows lack, and in how many. `unnamed` lists
+    the arguments that were given as arrays, which another table cannot supply.
     """
 
     formula: str
@@ -67,6 +71,9 @@ class Spec:
     groups: str | None
     smooth: bool
     freq_weights: str | None
+    trials: Expression | None
+    lacking: tuple[tuple[str, int], ...]
+    unnamed: tuple[str, ...]
 
     @cached_property
     def names(self) -> list[str]:
@@ -165,6 +172,7 @@ class Rows:
                 t.sp,
                 t.may_escape,
                 t.columns,
+                t.extrapolate == "flat",
             )
             for t in spec.terms
         )
@@ -181,7 +189,10 @@ class Rows:
 
     def axis(self, term: ShapeTerm) -> Axis:
         """A term's argument and multiplier. The classes of a multinomial share it."""
-        key = (term.features, term.by, term.level)
+        steps = not term.smooth and all(
+            SHAPES[name].monotone_only for name in term.menu if name != "zero"
+        )
+        key = (term.features, term.by, term.level, term.centred, steps)
         if key not in self._axes:
             by = None if term.by is None else self.filled(term.by)
             if by is not None and term.level is not None:
@@ -198,5 +209,5 @@ class Rows:
             x.flags.writeable = (
                 False  # new rows come read-only, and one compiled kernel then serves
             )
-            self._axes[key] = Axis(x, by, term.centred)
+            self._axes[key] = Axis(x, by, term.centred, steps)
         return self._axes[key]

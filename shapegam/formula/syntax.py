@@ -13,13 +13,17 @@ from shapegam.formula.table import Table
 _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<quoted>`[^`]+`)
-      | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
+      | (?P<number>\d+L\b|(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][-+]?\d+)?)
       | (?P<name>\.?[^\W\d][\w.\u0300-\u036f]*)
-      | (?P<symbol>\*\*|[=!<>]=|\S)""",
+      | (?P<symbol>\*\*|//|&&|\|\||%in%|%/%|%%|[=!<>]=|\S)""",
     re.VERBOSE,
 )
-_OPERATORS = ("~", "+", "-", "*", "/", ":", "**")
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_OPERATORS = ("~", "+", "-", "*", "/", ":", "**", "%in%")
+_NO_BARS = (
+    "There are no random effects; write g for a fixed one, with cov_type='cluster' for errors. "
+    "A logical or goes inside I()."
+)
+CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 class Token(NamedTuple):
@@ -68,7 +72,7 @@ class Atom:
         pieces: list[list[Token]] = [[]]
         at = 2
         while at < len(self.tokens) - 1:
-            end = _closing(self.tokens, at) if self.tokens[at].text in _CLOSERS else at
+            end = _closing(self.tokens, at) if self.tokens[at].text in CLOSERS else at
             if self.tokens[at].text == "," and not self.tokens[at].column:
                 pieces.append([])
             else:
@@ -88,7 +92,7 @@ def _closing(tokens: tuple[Token, ...], opening: int) -> int:
     depth = 0
     for at in range(opening, len(tokens)):
         if tokens[at].kind == "symbol":
-            depth += (tokens[at].text in _CLOSERS) - (tokens[at].text in _CLOSERS.values())
+            depth += (tokens[at].text in CLOSERS) - (tokens[at].text in CLOSERS.values())
         if depth == 0:
             return at
     return -1
@@ -164,7 +168,7 @@ class Parser:
 
     def __init__(self, formula: str, tokens: tuple[Token, ...], dot: list[str]) -> None:
         self.formula, self.tokens, self.dot, self.at = formula, tokens, dot, 0
-        self.intercept = True
+        self.intercept = self._adding = True
 
     def fail(self, message: str) -> FormulaError:
         """An error with a caret under the current token."""
@@ -204,18 +208,21 @@ class Parser:
         while sign:
             sign = "-" if (sign == "-") != bool(self._accept("-")) else "+"
             here = self.tokens[self.at : self.at + 1]
+            outer, self._adding = self._adding, self._adding == (sign == "+")
             if here and here[0].kind == "number":
                 if here[0].text not in ("0", "1"):
                     raise self.fail("Only 0 and 1 may stand alone; put arithmetic inside I().")
-                self.intercept = (here[0].text == "1") == (sign == "+")
+                self.intercept = (here[0].text == "1") == self._adding
                 self.at += 1
+                if self._peek() in ("|", "||"):
+                    raise self.fail(_NO_BARS)
             elif sign == "+":
                 for key, term in self._product().items():
                     terms.setdefault(key, term)
             else:
                 for key in self._product():
                     terms.pop(key, None)
-            sign = self._accept("+", "-")
+            self._adding, sign = outer, self._accept("+", "-")
         return terms
 
     def _product(self) -> Terms:
@@ -230,9 +237,16 @@ class Parser:
         return terms
 
     def _interaction(self) -> Terms:
-        terms = self._power()
+        terms = self._cross()
+        while self._accept("%in%"):
+            terms = _cross(terms, _collect(sum(self._cross().values(), ())))
+        return terms
+
+    def _cross(self) -> Terms:
+        intercept, terms = self.intercept, self._power()
         while self._accept(":"):
             terms = _cross(terms, self._power())
+            self.intercept = intercept  # as in patsy, the 0 of (0 + g):x is only about coding g
         return terms
 
     def _power(self) -> Terms:
@@ -263,7 +277,9 @@ class Parser:
         first = self.at
         while self.at < len(self.tokens) and self._peek() not in (*_OPERATORS, ")"):
             token = self.tokens[self.at]
-            if self._peek() in _CLOSERS:
+            if self._peek() in ("|", "||"):
+                raise self.fail(_NO_BARS)
+            if self._peek() in CLOSERS:
                 if (end := _closing(self.tokens, self.at)) < 0:
                     raise self.fail("This bracket is never closed.")
                 self.at = end

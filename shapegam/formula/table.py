@@ -1,10 +1,8 @@
-"""Users' tables, read column by column into floats. Nothing here modifies the user's data."""
+"""Users' tables, read a column at a time. Nothing here modifies the user's data."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,167 +11,56 @@ import pandas as pd
 
 from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError, listing, suggestion
-
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
-_DAY = np.timedelta64(1, "D")
-EPOCH = np.datetime64("1970-01-01", "us")
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """Floats with NaN for missing: numbers, days, or codes into `levels`.
-
-    `kind` is number, date, duration, boolean, text, category or ordered.
-    """
-
-    values: Array
-    kind: str = "number"
-    levels: tuple[Any, ...] = ()
-    zone: Any = None
-
-    @property
-    def labelled(self) -> bool:
-        """Whether the values are codes."""
-        return self.kind not in ("number", "date", "duration")
-
-    def codes(self) -> Array:
-        """Integer codes, with -1 for missing."""
-        return np.nan_to_num(self.values, nan=-1).astype(np.intp)
-
-    def as_labels(self) -> "Column":
-        """Codes into the levels that occur."""
-        if not self.labelled:
-            codes, levels = pd.factorize(self.series(), sort=True)
-            return _coded(codes, [plain(level) for level in levels], "category")
-        codes = self.codes()
-        seen = np.bincount(codes + 1, minlength=len(self.levels) + 1)[1:] > 0
-        levels = [level for level, used in zip(self.levels, seen, strict=True) if used]
-        return _coded(np.append(np.cumsum(seen) - 1, -1)[codes], levels, self.kind)
-
-    def series(self) -> pd.Series:
-        """The column as expressions see it."""
-        if not self.labelled:
-            series = pd.Series(from_days(self.values, self.kind))
-            return series.dt.tz_localize("UTC").dt.tz_convert(self.zone) if self.zone else series
-        if self.kind == "boolean" and not np.isnan(self.values).any():
-            return pd.Series(np.array(self.levels, dtype=bool)[self.codes()])
-        labels = pd.Categorical.from_codes(self.codes(), self.levels, self.kind == "ordered")
-        return pd.Series(labels if self.kind in ("category", "ordered") else labels.astype(object))
-
-
-def from_days(values: Array, kind: str) -> Array:
-    """Dates or durations for their numbers of days; other values unchanged."""
-    if kind not in ("date", "duration"):
-        return values
-    span = np.rint(values * 86_400e6).astype("timedelta64[us]")
-    return EPOCH + span if kind == "date" else span
-
-
-def plain(level: Any) -> Any:
-    """A level as a plain Python value, the same however its column was stored."""
-    level = level.item() if isinstance(level, np.number | np.bool_) else level
-    if isinstance(level, float) and level.is_integer():
-        return int(level)
-    return (
-        level
-        if isinstance(level, int | float)
-        else unicodedata.normalize("NFC", _INVISIBLE.sub("", str(level))).strip()
-    )
-
-
-def _coded(codes: Array, levels: Any, kind: str) -> Column:
-    return Column(np.where(codes < 0, np.nan, codes), kind, tuple(levels))
-
-
-def _labels(codes: Array, found: Any, kind: str) -> Column:
-    """Labels without surrounding blanks; a blank one is missing. Text sorts its levels."""
-    found = [plain(level) for level in found]
-    levels = [level for level in dict.fromkeys(found) if level != ""]
-    if kind == "text":
-        levels.sort(key=lambda level: (isinstance(level, str), level))
-    place = {level: code for code, level in enumerate(levels)}
-    return _coded(np.array([place.get(level, -1) for level in found] + [-1])[codes], levels, kind)
-
-
-def read_column(raw: Any, name: str) -> Column:
-    """Read one column, whatever library or dtype holds it."""
-    dtype = getattr(raw, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiu":
-        return Column(np.asarray(raw, dtype=float))
-    if type(raw).__module__.startswith("polars"):
-        order = getattr(dtype, "categories", None) if type(dtype).__name__ == "Enum" else None
-        raw = raw.to_numpy()
-        raw = raw if order is None else pd.Categorical(raw, list(order), ordered=True)
-    series = pd.Series(raw)
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        kind = "ordered" if series.cat.ordered else "category"
-        return _labels(series.cat.codes.to_numpy(), series.cat.categories, kind)
-    if isinstance(series.dtype, pd.PeriodDtype):
-        series = series.dt.to_timestamp()
-    if series.dtype == object:
-        series = series.where(series.notna(), None)
-    present = series.dropna()
-    held = pd.api.types.infer_dtype(present, skipna=True)
-    if held in _NUMBERS or present.empty:
-        return Column(
-            series.to_numpy(dtype=float if held in _NUMBERS else object, na_value=np.nan).astype(
-                float
-            )
-        )
-    if held == "boolean":
-        return Column(
-            series.astype("boolean").to_numpy(float, na_value=np.nan), held, (False, True)
-        )
-    if held in ("datetime64", "datetime", "date"):
-        moments = pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None)
-        zone = getattr(series.dtype, "tz", None)
-        return Column((moments.as_unit("us").to_numpy() - EPOCH) / _DAY, "date", zone=zone)
-    if held in ("timedelta64", "timedelta"):
-        return Column(pd.TimedeltaIndex(series).to_numpy() / _DAY, "duration")
-    first = present.iloc[0]
-    if held == "complex" or isinstance(first, list | dict | set | np.ndarray):
-        raise InputError(
-            f"{name!r} holds {first!r}; a column needs one real number or label a row."
-        )
-    codes, found = pd.factorize(series)
-    return _labels(codes, found, "text")
+from shapegam.formula.column import Column, library_of, read_column
 
 
 class Table:
-    """A pandas or polars DataFrame or a dict of columns, or some rows of one."""
+    """A pandas, polars or Arrow table, a dict of columns or a list of records; or some rows."""
 
     def __init__(self, data: Any, argument: str = "data") -> None:
+        if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+            names = dict.fromkeys(name for row in data for name in row)
+            data = {name: [row.get(name) for row in data] for name in names}
+        self._index = data.index if isinstance(data, pd.DataFrame) else None
         if isinstance(data, Mapping):
-            data = _frame_from_dict(data, argument)
-        if not hasattr(data, "columns") or not hasattr(data, "shape"):
-            raise InputError(
-                f"{argument} is a {type(data).__name__}; pass a pandas or polars DataFrame, "
-                "or a dict of columns."
-            )
-        self._data = data
+            data, self.n, self._index = _aligned(data, argument)
+            keys = list(data)
+        elif library_of(data) in ("polars", "pyarrow", "pandas") or self._index is not None:
+            if len(getattr(data, "shape", ())) != 2:
+                raise _not_a_table(data, argument)
+            self.n = int(data.shape[0])
+            keys = list(data.column_names if library_of(data) == "pyarrow" else data.columns)
+        else:
+            raise _not_a_table(data, argument)
+        self._data, self._all_keys = data, keys
         self._rows: Array | None = None
-        keys = list(data.columns)
         self._keys = {str(key).strip(): key for key in keys}
         if len(self._keys) < len(keys):  # the blanks may be all that tells two names apart
             self._keys = {str(key): key for key in keys}
         self._read: dict[str, Column] = {}
         self._parent: Table | None = None
         self.names = self._keys.keys()
-        self.n = int(data.shape[0])
+
+    @classmethod
+    def of(cls, columns: dict[str, Column]) -> "Table":
+        """A table of columns that are read already."""
+        table = object.__new__(cls)
+        table._read, table._parent, table._index, table.names = columns, None, None, columns.keys()
+        table.n = len(next(iter(columns.values())).values)
+        return table
 
     @cached_property
     def index(self) -> pd.Index:
         """The row labels."""
         if self._parent is not None:
             return self._parent.index[self._rows]
-        return self._data.index if isinstance(self._data, pd.DataFrame) else pd.RangeIndex(self.n)
+        return pd.RangeIndex(self.n) if self._index is None else self._index
 
     @cached_property
     def _repeated(self) -> set[str]:
-        if len(self._keys) == len(self._data.columns):
+        if len(self._keys) == len(self._all_keys):
             return set()
-        return {name for name, count in Counter(map(str, self._data.columns)).items() if count > 1}
+        return {name for name, count in Counter(map(str, self._all_keys)).items() if count > 1}
 
     @cached_property
     def _wide_floats(self) -> dict[str, Array]:
@@ -199,8 +86,8 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         if name not in self._read:
             if self._parent is not None:
-                whole = self._parent[name]
-                self._read[name] = replace(whole, values=whole.values[self._rows])
+                assert self._rows is not None
+                self._read[name] = self._parent[name].at(self._rows)
             elif name not in self._keys:
                 raise self.unknown(name)
             elif name in self._repeated:
@@ -232,22 +119,50 @@ class Table:
         """An argument that is a column's name, or a value for each row."""
         if isinstance(given, str):
             return self[given]
-        if np.ndim(given) != 1 or len(given) != self.n:
+        if _shape(given) != (self.n,):
             raise InputError(
-                f"{argument} has shape {np.shape(given)}; give a column name or {self.n} values."
+                f"{argument} has shape {_shape(given)}; give a column name or {self.n} values."
             )
-        labelled = isinstance(given, pd.Series) and given.index.is_unique and self.index.is_unique
-        if labelled and self.index.isin(given.index).all():
+        labelled = isinstance(given, pd.Series) and self._index is not None
+        if (
+            labelled
+            and given.index.is_unique
+            and self.index.is_unique
+            and self.index.isin(given.index).all()
+        ):
             given = given.reindex(self.index)
         return read_column(given, argument)
 
 
-def _frame_from_dict(data: Mapping[Any, Any], argument: str) -> pd.DataFrame:
-    columns = {name: [value] if np.ndim(value) == 0 else value for name, value in data.items()}
-    try:
-        return pd.DataFrame(columns)
-    except ValueError as error:
-        shapes = {name: np.shape(value) for name, value in data.items()}
-        raise InputError(
-            f"{argument} needs columns of one length; their shapes are {shapes}."
-        ) from error
+def _shape(values: Any) -> tuple[int, ...]:
+    plain = isinstance(values, list | tuple) or library_of(values) in ("polars", "pyarrow")
+    return (
+        (len(values),)
+        if plain and hasattr(values, "__len__") and not hasattr(values, "columns")
+        else np.shape(values)
+    )
+
+
+def _not_a_table(data: Any, argument: str) -> InputError:
+    return InputError(
+        f"{argument} is a {type(data).__name__}; pass a pandas or polars DataFrame, an Arrow "
+        "table, a dict of columns or a list of records."
+    )
+
+
+def _aligned(data: Mapping[Any, Any], argument: str) -> tuple[dict[Any, Any], int, Any]:
+    """A dict's columns, their length and their index. pandas Series are matched by label."""
+    columns = {name: [value] if _shape(value) == () else value for name, value in data.items()}
+    indexes = [value.index for value in columns.values() if isinstance(value, pd.Series)]
+    shapes = {name: _shape(value) for name, value in columns.items()}
+    if len(set(shapes.values())) > 1 or any(len(shape) > 1 for shape in shapes.values()):
+        raise InputError(f"{argument} needs columns of one length; their shapes are {shapes}.")
+    for name, value in columns.items():
+        if isinstance(value, pd.Series) and not value.index.equals(indexes[0]):
+            if not (value.index.is_unique and set(value.index) == set(indexes[0])):
+                raise InputError(
+                    f"{argument}[{name!r}] is a Series with other row labels than the rest. "
+                    "Give all one index, or pass arrays."
+                )
+            columns[name] = value.reindex(indexes[0])
+    return columns, next(iter(shapes.values()), (0,))[0], indexes[0] if indexes else None

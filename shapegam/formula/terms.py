@@ -10,8 +10,9 @@ import numpy as np
 
 from shapegam.errors import FormulaError, InputError, check_choice, listing, suggestion
 from shapegam.formula.expressions import label_of, untrained
-from shapegam.formula.syntax import Atom, Parser, Term, tokenise
+from shapegam.formula.syntax import Atom, Parser, Term, Token, tokenise
 from shapegam.formula.table import Table
+from shapegam.formula.vocabulary import FACTOR_MAKERS
 from shapegam.shapes import MENUS, SHAPES
 
 MISSING_RULES = ("drop", "raise", "level")
@@ -42,6 +43,8 @@ class Parsed:
     requests: list[Request]
     offsets: list[Atom]
     dotted: set[Atom]
+    trials: Atom | None = None  # of a cbind() response
+    response_label: str = ""
 
     def open_main_effects(self) -> None:
         """Turn each plain term of one atom into an `auto` term; `C()` factors stay as they are."""
@@ -63,10 +66,10 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
         )
     tokens = tokenise(formula, table)
     dots = sum(token.kind == "dot" for token in tokens)
-    dot = _dot_columns(formula, table, reserved) if dots else []
-    parser = Parser(formula, tokens, dot)
+    plain, dot = _dot_columns(formula, table, reserved) if dots else ([], [])
+    parser = Parser(formula, tokens, plain)
     response, terms = parser.response(), parser.terms()
-    parsed = Parsed(response, parser.intercept, [], [], [], set(map(Atom.of_column, dot)))
+    parsed = Parsed(response, parser.intercept, [], [], [], set(map(Atom.of_column, plain)))
     for term in terms:
         special = [
             atom for atom in term if atom.function in _FUNCTIONS or atom.function == "offset"
@@ -86,11 +89,30 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
         else:
             parsed.requests += _requests(term[0], dot, table, scope)
     _refuse_repeats(parsed)
+    if response.function == "cbind":
+        parsed.response_label = label_of(response)
+        parsed.response, parsed.trials = _share_and_trials(response)
     return parsed
 
 
-def _dot_columns(formula: str, table: Table, reserved: set[str]) -> list[str]:
-    """Every column not otherwise used. As in R, `. + a:b` keeps the main effects of a and b."""
+def _share_and_trials(response: Atom) -> tuple[Atom, Atom]:
+    """cbind(successes, failures) as the share of successes, and the number of trials."""
+    arguments, named = response.arguments()
+    if len(counts := [*arguments, *named.values()]) != 2:
+        raise FormulaError(f"{label_of(response)} needs two columns: successes, then failures.")
+    left, right, plus, over = (Token("symbol", text, 0) for text in "()+/")
+    hits, misses = ((left, *atom.tokens, right) for atom in counts)
+    return Atom.of((*hits, over, left, *hits, plus, *misses, right)), Atom.of(
+        (*hits, plus, *misses)
+    )
+
+
+def _dot_columns(formula: str, table: Table, reserved: set[str]) -> tuple[list[str], list[str]]:
+    """The columns of a plain dot, and those of a dot inside a shape function.
+
+    Both are every column not otherwise used. As in R, a column stays when it is in an interaction,
+    and in a plain dot also when it is inside an expression such as `I(a^2)`.
+    """
     tokens = tokenise(formula, table)
     parser = Parser(formula, tokens, [])
     response = parser.response()
@@ -112,7 +134,25 @@ def _dot_columns(formula: str, table: Table, reserved: set[str]) -> list[str]:
     used |= {
         n for n in table.names if n.startswith("Unnamed: ") and np.isnan(table[n].values).all()
     }
-    return [name for name in table.names if name not in used]
+    claiming = (*_FUNCTIONS, "offset", *FACTOR_MAKERS, "as.factor", "as.ordered")
+    claimed = [response, *(a for a in in_terms if a.function in claiming or len(a.tokens) == 1)]
+    computed = {token.column for atom in in_terms for token in atom.tokens}
+    computed -= {token.column for atom in claimed for token in atom.tokens} | reserved
+    computed -= {
+        token.column
+        for before, token in pairwise(tokens)
+        if before.text == "-" and _at_top(tokens, token)
+    }
+    free = [name for name in table.names if name not in used or name in computed]
+    return free, [name for name in free if name not in computed]
+
+
+def _at_top(tokens: tuple[Token, ...], token: Token) -> bool:
+    """Whether a token stands outside all brackets."""
+    return (
+        sum((t.text == "(") - (t.text == ")") for t in tokens if t.at < token.at and not t.column)
+        == 0
+    )
 
 
 def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]) -> list[Request]:
@@ -137,6 +177,8 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
         )
     if len(arguments) > 1 and (by or set(options) - {"smooth", "sp", "missing"}):
         raise FormulaError(f"{label_of(atom)}: a joint term takes only smooth=, sp= and missing=.")
+    if options.get("smooth") is False and function == "s":
+        raise FormulaError(f"{label_of(atom)}: s() is always smooth. For no penalty write sp=0.")
     request = Request(function, tuple(arguments), menu, by, options)
     if arguments[0].source != ".":
         return [request]

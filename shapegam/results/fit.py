@@ -136,7 +136,7 @@ class Fit(Summarised):
         if self._model.penalty or runs < 1:
             raise InputError("bootstrap() needs a model from fit(), and runs of at least 1.")
         labels = np.array(
-            bootstrap_labels(self._training(data).problem, self._model.options, runs, seed, n_jobs)
+            bootstrap_labels(self._weighted(data).problem, self._model.options, runs, seed, n_jobs)
         )
         offered = {label for term in self._model.spec.terms for label in term.menu} | set(
             labels.ravel()
@@ -189,7 +189,7 @@ class Fit(Summarised):
         from shapegam.results import diagnostics  # imports matplotlib
 
         return diagnostics.plot_diagnostics(
-            self._model, self._training(data), self.dispersion, seed
+            self._model, self._weighted(data), self.dispersion, seed
         )
 
     def save(self, file: str | os.PathLike[str]) -> None:
@@ -305,6 +305,15 @@ class Fit(Summarised):
                 "or data= where the method takes it."
             )
         return self._frame
+
+    def _weighted(self, data: Any) -> Frame:
+        """The rows, for a method that needs their weights and groups."""
+        if data is not None and (unnamed := self._model.spec.unnamed):
+            raise InputError(
+                f"The model was fitted with {unnamed[0]}= as an array, which data= cannot supply. "
+                "Leave data= out, or fit with the name of a column."
+            )
+        return self._training(data)
 
     def _rows(self, newdata: Any) -> tuple[Rows, Any]:
         if newdata is not None:

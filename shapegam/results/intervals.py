@@ -14,8 +14,8 @@ from shapegam.curve import Array, Curve, hat_matrix
 from shapegam.distributions import predictive_quantile
 from shapegam.errors import InputError, check_choice
 from shapegam.estimation.inference import sparse_design
+from shapegam.formula.column import from_days
 from shapegam.formula.spec import Rows
-from shapegam.formula.table import from_days
 from shapegam.problem import Axis
 from shapegam.results.model import Model
 from shapegam.results.tables import with_class

@@ -1,11 +1,13 @@
 """What a fit has to tell its user, in words. Notes with a category are also warnings."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from shapegam import errors
 from shapegam.formula.frame import Frame
+from shapegam.formula.spec import ShapeTerm
 from shapegam.pipeline import Options, Outcome
 from shapegam.program import contribution
 from shapegam.selection.choose import Choice
@@ -17,6 +19,7 @@ Note = tuple[type[errors.ShapeGAMWarning] | None, str]
 def notes_for(frame: Frame, outcome: Outcome, options: Options) -> list[Note]:
     """Every note on a fit."""
     notes = [*_fit_notes(frame, outcome), *_leakage(frame, outcome), *_influence(frame, outcome)]
+    notes += [*_overlaps(frame, outcome), *_multipliers(frame)]
     if outcome.choice is not None:
         notes += _choice_notes(frame, outcome.choice, options)
     return notes
@@ -130,6 +133,55 @@ def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[No
             f"{labels[j]} and {labels[k]} nearly duplicate each other, "
             "so the choice between them is fragile.",
         )
+
+
+def _overlaps(frame: Frame, outcome: Outcome) -> Iterator[Note]:
+    """Given shapes that predictions need not have, as another term moves with the same column."""
+    spec = frame.spec
+    pairs = zip(spec.terms, outcome.labels, strict=True)
+    live = [t for t, label in pairs if label != "zero" and not (t.output or t.columns)]
+    shaped = [t for t in live if len(t.menu) == 1 and t.menu != ("s",) and not t.level]
+    if not shaped:
+        return
+
+    def columns(features: tuple[int | None, ...]) -> set[str]:
+        return {c for f in features if f is not None for c in spec.features[f].expression.columns}
+
+    users: dict[str, list[tuple[ShapeTerm | None, str]]] = defaultdict(list)
+    for term in live:
+        for column in columns((*term.features, term.by)):
+            users[column].append((term, f"{term.function}({term.label})"))
+    for block in spec.blocks:
+        for column in () if block.indicator else columns(block.features):
+            users[column].append((None, block.term))
+    for term in shaped:
+        others = {
+            name: None
+            for column in sorted(columns(term.features))
+            for other, name in users[column]
+            # The levels of one by= factor share no row.
+            if other is not term and not (other and other.level and other.by == term.by)
+        }
+        if others:
+            yield (
+                errors.ShapeWarning,
+                f"{term.function}({term.label}) has its shape, but predictions need not, since "
+                f"{errors.listing(others, 3)} changes with the same column. For a shaped curve in "
+                "each group, write by=.",
+            )
+
+
+def _multipliers(frame: Frame) -> Iterator[Note]:
+    """A numeric by= that has so few whole values that it may have been meant as a factor."""
+    spec = frame.spec
+    for by in dict.fromkeys(t.by for t in spec.terms if t.by is not None and t.level is None):
+        values, label = np.unique(frame.rows.filled(by)), spec.features[by].label
+        if len(values) <= 20 and not (values % 1).any():
+            yield (
+                None,
+                f"by={label} is read as a number that multiplies one curve. For a curve at each "
+                f"of its {len(values)} values, write by=C({label}).",
+            )
 
 
 def _influence(frame: Frame, outcome: Outcome) -> Iterator[Note]:

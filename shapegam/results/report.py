@@ -97,10 +97,12 @@ def heading_lines(
             f"({'estimated' if family.estimated else 'given'})"
         )
     formula = " ".join(spec.formula.split())
-    rows = (
-        f"{nobs:,} used, {incomplete:,} dropped for missing values"
-        + f", {unweighted:,} of weight 0" * bool(unweighted)
-    )
+    rows = f"{nobs:,} used, {incomplete:,} dropped for missing values"
+    if unweighted:
+        rows += f", {unweighted:,} of weight 0"
+    if spec.lacking:
+        gaps = [f"{label} in {count:,}" for label, count in spec.lacking[:8]]
+        rows += f". Missing: {', '.join([*gaps, '...'] if len(spec.lacking) > 8 else gaps)}"
     return [
         f"Formula: {formula[:600]}{' ...' * (len(formula) > 600)}",
         f"Family:  {about}",

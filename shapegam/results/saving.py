@@ -20,9 +20,10 @@ from shapegam.curve import Curve, Planes
 from shapegam.errors import InputError, ShapeGAMError, ShapeGAMWarning, listing, warn
 from shapegam.estimation.significance import TermTest
 from shapegam.estimation.verdict import Verdict
-from shapegam.formula.expressions import TRANSFORMS, Expression, not_on_the_list, restored
+from shapegam.formula.expressions import Expression, not_on_the_list, restored
 from shapegam.formula.features import Feature
 from shapegam.formula.spec import Block, ShapeTerm, Spec
+from shapegam.formula.vocabulary import TRANSFORMS
 from shapegam.pipeline import Options
 from shapegam.results.model import Model
 from shapegam.selection.choose import Choice, Margin
@@ -111,7 +112,7 @@ def _encode_family(family: families.Family) -> dict[str, Any]:
     if family.canonical:
         return record
     link = family.glm.link
-    name = type(link).__name__
+    name = families.link_class(link).__name__
     if name not in _LINKS or not type(link).__module__.startswith("statsmodels"):
         raise InputError(
             f"The link {name} cannot be saved as JSON; {listing(_LINKS, 13)} can. Use pickle."
@@ -151,7 +152,7 @@ def _encode_expression(expression: Expression) -> dict[str, Any]:
             [names[type(transform)], _encode(vars(transform))] for transform in expression.learnt
         ],
         "needs": list(expression.outside),
-        "whole_column": expression.whole_column,
+        "whole_column": not expression.rowwise,
     }
 
 
@@ -209,7 +210,9 @@ def _decode_expression(
 
 def _from_version_1(model: dict[str, Any], inference: dict[str, Any]) -> None:
     """Add what version 2 records about noise. Version 1 took `cov_type` at its word."""
-    model["spec"]["freq_weights"] = None
+    clustered = model["options"]["cov_type"] == "cluster" and not model["spec"]["groups"]
+    model["spec"] |= {"freq_weights": None, "trials": None, "lacking": []}
+    model["spec"]["unnamed"] = ["groups"] if clustered else []
     if choice := model["choice"]:
         del choice["unsupported"]  # the notes hold the same in words
         for _, margin in choice["margins"]["items"]:

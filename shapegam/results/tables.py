@@ -8,8 +8,8 @@ import pandas as pd
 
 from shapegam.curve import Array, Curve, Planes
 from shapegam.errors import InputError, check_choice
+from shapegam.formula.column import from_days
 from shapegam.formula.spec import Block, Rows, ShapeTerm
-from shapegam.formula.table import from_days
 from shapegam.results.model import Model
 
 

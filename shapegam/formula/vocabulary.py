@@ -1,0 +1,161 @@
+"""The names that a formula may use without the caller defining them."""
+
+import math
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import patsy
+import patsy.builtins
+
+from shapegam.formula import bases
+
+
+class Contrasted(NamedTuple):
+    """What `C()` and `factor()` return."""
+
+    data: Any
+    contrast: Any = None
+    levels: Any = None
+
+
+def _factor(x: Any, levels: Any = None, *, ordered: bool = False) -> Contrasted:
+    return Contrasted(x, patsy.Poly if ordered else None, levels)
+
+
+def _relevel(x: Any, ref: Any) -> Contrasted:
+    inner = x if isinstance(x, Contrasted) else Contrasted(x)
+    levels = (
+        inner.levels
+        or pd.Series(inner.data).astype("category").cat.remove_unused_categories().cat.categories
+    )
+    if ref not in list(levels):
+        raise ValueError(f"{ref!r} is not a level")
+    return inner._replace(levels=[ref, *(level for level in levels if level != ref)])
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _ifelse(test: Any, yes: Any, no: Any) -> Any:
+    """Text stays text and NA stays missing, which `np.where` would mix into strings."""
+    texts = any(np.asarray(each).dtype.kind in "OU" for each in (yes, no))
+    return pd.Series(
+        np.where(test, *(np.asarray(each, object if texts else None) for each in (yes, no)))
+    )
+
+
+def _count(x: Any) -> Any:
+    return 1.0 * x if np.asarray(x).dtype == bool else x
+
+
+def _combine(*items: Any) -> list[Any]:
+    return [each for item in items for each in (item if isinstance(item, list) else [item])]
+
+
+def _range(first: float, last: float) -> list[float]:
+    step = 1 if last >= first else -1
+    return [first + step * k for k in range(min(int(abs(last - first)), 1_000_000) + 1)]
+
+
+def _among(x: Any, values: Any) -> Any:
+    return pd.Series(x).isin(values if np.ndim(values) else [values])
+
+
+# The fixed list: all that a saved formula may call. Each works on one row at a time.
+NUMPY_FUNCTIONS = frozenset(
+    """abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil clip cos
+    cosh divide e exp exp2 expm1 fabs floor fmax fmin heaviside hypot inf isfinite isin isnan log
+    log10 log1p log2 logaddexp logical_and logical_not logical_or maximum minimum mod multiply nan
+    nan_to_num negative pi power reciprocal rint round sign sin sinh sqrt square subtract tan tanh
+    trunc where""".split()  # noqa: SIM905
+)
+METHODS = frozenset(
+    """abs astype between clip day dayofweek dayofyear days dt fillna hour isin isna mask month
+    notna quarter round total_seconds weekday where year""".split()  # noqa: SIM905
+)
+_BARE = "abs cos exp expm1 floor log10 log1p log2 round sign sin sqrt tan tanh trunc".split()  # noqa: SIM905
+FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in _BARE} | {
+    "np": np,
+    "I": patsy.builtins.I,
+    "float": float,
+    "int": int,
+    "inf": math.inf,
+    "nan": math.nan,
+    "pi": math.pi,
+    "c": _combine,
+    "ceiling": np.ceil,
+    "ifelse": _ifelse,
+    "log": _log,
+    "pmax": lambda *items: reduce(np.maximum, items),
+    "pmin": lambda *items: reduce(np.minimum, items),
+    # What R's operators and dotted names, and summaries of dates, are written as.
+    "_among": _among,
+    "_count": _count,
+    "_range": _range,
+    "_is_na": lambda x: pd.isna(x),
+    "_numeric": lambda x: 1.0 * x,
+    "_date": lambda text: pd.Timestamp(text),
+    "_duration": lambda text: pd.Timedelta(text),
+}
+# Each applies unless the table or the caller has something of that name.
+R_SPELLINGS = {
+    "TRUE": "True",
+    "FALSE": "False",
+    "T": "True",
+    "F": "False",
+    "NULL": "None",
+    "NA": "nan",
+    "Inf": "inf",
+    "as.factor": "factor",
+    "as.ordered": "ordered",
+    "as.numeric": "_numeric",
+    "is.na": "_is_na",
+}
+TRANSFORMS = {
+    name: getattr(patsy.builtins, name)
+    for name in ("center", "standardize", "scale", "bs", "cr", "cc", "te")
+} | {"poly": bases.poly, "ns": bases.ns}
+FACTOR_MAKERS = {
+    "C": Contrasted,
+    "factor": _factor,
+    "ordered": lambda x, levels=None: _factor(x, levels, ordered=True),
+    "relevel": _relevel,
+}
+TRAINING_ONLY = TRANSFORMS | FACTOR_MAKERS
+TRAINING_ONLY |= {
+    name: getattr(patsy, name)
+    for name in ("Treatment", "Poly", "Sum", "Helmert", "Diff", "ContrastMatrix")
+}
+TRAINING_ONLY |= {
+    "mean": lambda x: x.mean(),
+    "median": lambda x: x.median(),
+    "sd": lambda x: np.std(x, ddof=1),
+}
+# An expression with one of the first is shown missing values; with either, it may give them.
+SEES_MISSING = {
+    "fillna",
+    "isna",
+    "notna",
+    "isnull",
+    "notnull",
+    "isnan",
+    "nan_to_num",
+    "isfinite",
+    "_is_na",
+}
+SETS_MISSING = {"where", "mask", "replace", "nan", "map"}
+# R's words that have another spelling here.
+ADVICE = {
+    "cbind": "It makes a binomial response, as in 'cbind(successes, failures) ~ x'.",
+    "cut": "Write pd.cut(x, [0, 10, 20]), with pandas imported as pd.",
+    "interaction": "Write a:b.",
+    "lo": "Write s(x).",
+    "pspline": "Write s(x).",
+    "rcs": "Write ns(x, df=4).",
+    "quantile": "Write x.quantile(0.9).",
+    "as.integer": "Write trunc(x).",
+    "as.character": "Write factor(x).",
+}
