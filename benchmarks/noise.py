@@ -15,7 +15,7 @@ from scipy import special
 
 import shapegam as sg
 
-SEED, RUNS = 11, 600
+SEED, RUNS = 12, 500
 
 
 def predictors(rng, n):
@@ -113,7 +113,7 @@ def trial(run, design, simulate):
         return sg.fit(f"y ~ {right}{' + offset(log(t))' if 't' in data else ''}", data, **options)
 
     if simulate:
-        p_value = sg.anova(fit("cvx(x)"), fit("cvx(x) + s(u)"), runs=39, seed=run)["p_value"][1]
+        p_value = sg.anova(fit("cvx(x)"), fit("cvx(x) + s(u)"), runs=19, seed=run)["p_value"][1]
         return {"`anova`, shapes": float(p_value <= 0.05)}
     found, line = fit("auto(x) + auto(u)").pattern, fit("cvx(x) + u")
     nested = fit("I(x**2)"), fit("I(x**2) + u + I(u**2)")
@@ -131,9 +131,9 @@ def trial(run, design, simulate):
     }
 
 
-def _rates(runs, simulate):
+def _rates(designs, runs, simulate):
     rows = []
-    for design in DESIGNS:
+    for design in designs:
         trials = (delayed(trial)(run, design, simulate) for run in range(runs))
         results = pd.DataFrame(Parallel(n_jobs=-1)(trials))
         row = {"noise": design} | results.mean().to_dict()
@@ -142,11 +142,12 @@ def _rates(runs, simulate):
 
 
 def rates():
-    _rates(RUNS, simulate=False)
+    _rates(DESIGNS, RUNS, simulate=False)
 
 
 def anova():
-    _rates(RUNS // 3, simulate=True)
+    designs = ["overdispersed counts, n=400", "uneven noise, n=400", "person-time, n=1,000"]
+    _rates([*designs, "5 clusters", "10 clusters", "40 clusters"], RUNS // 2, simulate=True)
 
 
 GROUPED = {

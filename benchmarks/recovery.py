@@ -87,8 +87,8 @@ def patterns():
                 "p": p,
                 "correlation": r,
                 "options": o or "default",
-                "runs": 1000 if n == 150 else 400,
-                "whole pattern right": share(standard, 1000 if n == 150 else 400, n, p, r, o),
+                "runs": 2000 if n == 150 else 400,
+                "whole pattern right": share(standard, 2000 if n == 150 else 400, n, p, r, o),
             }
             for n, p, r, o in cases
         ]
@@ -124,7 +124,7 @@ def labels():
     print_table(
         [
             {"truth": name, "label": label}
-            | {f"n={n}": share(labelled, 300, truth, n, label) for n in (150, 300, 1000, 5000)}
+            | {f"n={n}": share(labelled, 600, truth, n, label) for n in (150, 300, 1000, 5000)}
             for name, (truth, label) in truths.items()
         ]
     )

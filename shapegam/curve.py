@@ -1,7 +1,7 @@
 """Fitted terms. Each is called on its argument, and knows its knots and values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,8 @@ class Curve:
 class Planes:
     """A jointly convex (sign 1) or concave (sign -1) function: the envelope of planes.
 
-    Plane k passes through `values[k]` at `knots[k]` with gradient `slopes[k]`.
+    Plane k passes through `values[k]` at `knots[k]` with gradient `slopes[k]`. `box` (3, d) holds
+    each argument's least, median and largest value, once the knots no longer show them.
     """
 
     knots: Array
@@ -50,6 +51,21 @@ class Planes:
     slopes: Array
     sign: int
     edf: float = np.nan
+    box: Array | None = None
+
+    @property
+    def extent(self) -> Array:
+        """Each argument's least, median and largest training value."""
+        return np.quantile(self.knots, [0, 0.5, 1], axis=0) if self.box is None else self.box
+
+    def without_points(self) -> "Planes":
+        """The same function with every plane stated at one place, so that no training row shows."""
+        centre = self.extent[[0, 2]].mean(axis=0)
+        values = self.values + np.sum(self.slopes * (centre - self.knots), axis=1)
+        order, knots = np.argsort(values), np.tile(centre, (len(values), 1))
+        return replace(
+            self, knots=knots, values=values[order], slopes=self.slopes[order], box=self.extent
+        )
 
     def __call__(self, x: Array) -> Array:
         """The envelope at each row of x."""

@@ -8,6 +8,7 @@ from shapegam.errors import InputError
 from shapegam.families import Family
 
 DISCRETE = ("binomial", "poisson", "negative_binomial")
+_MANY_GAMMAS = 100
 
 
 def _compound(family: Family, mean: Array, scale: Array) -> tuple[Array, float, Array]:
@@ -70,14 +71,24 @@ def cdf(family: Family, y: Array, mean: Array, weights: Array | float, dispersio
             tail = 2 / (scale * mean) + special.log_ndtr(-root * (above / mean + 1))
             result = special.ndtr(root * (above / mean - 1)) + np.exp(tail)
         case _:
-            rate, shape, size = _compound(family, mean, scale)
-            reach = 7 * np.sqrt(rate) + 7
-            first, result = np.maximum(np.floor(rate - reach), 1), np.exp(-rate)
-            for step in range(int(2 * reach.max())):
-                k = first + step
-                chance = np.exp(k * np.log(rate) - rate - special.gammaln(k + 1))
-                result = result + chance * special.gammainc(k * shape, above / size)
+            result = _tweedie_cdf(above, *_compound(family, mean, scale))
     return np.where(y < 0, 0.0, result)
+
+
+def _tweedie_cdf(y: Array, rate: Array, shape: float, size: Array) -> Array:
+    """A sum over the number of gammas; with many of them, the gamma with the same three moments."""
+    spread = size * (shape + 2)
+    order = rate * shape * (shape + 1) / (shape + 2) ** 2 * 4
+    shifted = (y - rate * shape * size) / (spread / 2) + order
+    many = special.gammainc(order, np.maximum(shifted, 0))
+    few, rate = rate < _MANY_GAMMAS, np.clip(rate, 1e-300, _MANY_GAMMAS)
+    reach = 7 * np.sqrt(rate) + 7
+    first, result = np.maximum(np.floor(rate - reach), 1), np.exp(-rate)
+    for step in range(int(2 * reach[few].max(initial=0))):
+        k = first + step
+        chance = np.exp(k * np.log(rate) - rate - special.gammaln(k + 1))
+        result = result + chance * special.gammainc(k * shape, y / size)
+    return np.where(few, result, many)
 
 
 def quantile_residuals(

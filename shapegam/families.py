@@ -14,6 +14,7 @@ from scipy import special
 from shapegam.curve import Array
 from shapegam.errors import InputError, check_choice
 
+_LOG_RANGE = 150.0
 _STATSMODELS_NAMES = {
     "gaussian": "Gaussian",
     "binomial": "Binomial",
@@ -57,7 +58,7 @@ class Family:
         """The statsmodels family."""
         return getattr(_statsmodels(), _STATSMODELS_NAMES[self.name])()
 
-    @property
+    @cached_property
     def link_name(self) -> str:
         """The link, as R names it."""
         return link_class(self.glm.link).__name__.lower()
@@ -75,7 +76,12 @@ class Family:
 
     def mean(self, eta: Array) -> Array:
         """The inverse link."""
-        return self.glm.link.inverse(eta)
+        with np.errstate(over="ignore"):  # in links such as cloglog, on the way to a finite mean
+            return self.glm.link.inverse(self._bounded(eta))
+
+    def _bounded(self, eta: Array) -> Array:
+        """A log mean whose powers neither overflow nor vanish."""
+        return np.clip(eta, -_LOG_RANGE, _LOG_RANGE) if self.link_name == "log" else eta
 
     def link(self, mean: Array) -> Array:
         """The link."""
@@ -83,9 +89,25 @@ class Family:
 
     def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
         """Fisher weights (K, K, n), and the score (K, n): minus half the deviance's gradient."""
-        mean, rate = self.mean(eta), self.glm.link.inverse_deriv(eta)
+        with np.errstate(over="ignore"):
+            mean, rate = self.mean(eta), self.glm.link.inverse_deriv(self._bounded(eta))
         factor = weights * rate / self.glm.variance(mean)
         return (factor * rate)[None], factor * (y - mean)
+
+    @cached_property
+    def convex(self) -> bool:
+        """Whether the deviance is convex in eta, so that Newton's method is safe."""
+        power = {"gamma": 2.0, "negative_binomial": 1.0, "tweedie": self.parameter}.get(self.name)
+        return self.canonical or (self.link_name == "log" and 1 <= (power or 0) <= 2)
+
+    def curvature(self, eta: Array, weight: Array, score: Array) -> Array:
+        """The observed information, where the deviance is convex; otherwise Fisher's `weight`."""
+        if self.canonical or not self.convex:
+            return weight
+        power: Any = self.parameter or 2.0  # of the mean, in the variance
+        if self.name == "negative_binomial":
+            power = 2 - 1 / (1 + self.glm.alpha * self.mean(eta))
+        return np.maximum(weight + (power - 1) * score, 1e-6 * weight)
 
     def unit_deviance(self, y: Array, eta: Array) -> Array:
         """Each row's deviance at weight one; infinite where the mean leaves the family."""
@@ -122,9 +144,8 @@ class Family:
         """The log likelihood as R's `logLik` gives it, for so many copies of each weighted row."""
         y, mean, total = y[0], self.mean(eta[0]), weights * copies
         if self.name == "tweedie":
-            each = self.glm.loglike_obs(y, mean, var_weights=weights, scale=dispersion)
-            return float(copies @ each)
-        deviance = max(self.deviance(y[None], eta, total), 1e-300)
+            return float(copies @ self.tweedie_log_density(y, mean, dispersion / weights))
+        deviance = max(self.deviance(y[None], eta, total), 1e-100)
         if self.name == "gaussian":
             spread = np.log(2 * np.pi * deviance / copies.sum())
             return float(np.sum(copies * (np.log(weights) - spread - 1))) / 2
@@ -133,8 +154,22 @@ class Family:
             ways = -special.betaln(hits + 1, misses + 1) - np.log1p(weights)
             saturated = special.xlogy(hits, y) + special.xlogy(misses, 1 - y)
             return float(np.sum(copies * (ways + saturated))) - deviance / 2
+        if self.name == "poisson":
+            return float(total @ (special.xlogy(y, y) - y - special.gammaln(y + 1))) - deviance / 2
         scale = deviance / total.sum() if self.has_dispersion else 1.0
-        return float(total @ self.glm.loglike_obs(y, mean, scale=scale))
+        return float(total @ self.glm.loglike_obs(y, mean, scale=max(scale, 1e-12)))
+
+    def tweedie_log_density(self, y: Array, mean: Array, scale: Array) -> Array:
+        """By its series; where that overflows or is slow, the saddlepoint is all but exact."""
+        power, positive = self.glm.var_power, np.maximum(y, 1e-300)
+        with np.errstate(all="ignore"):
+            density = -self.glm._resid_dev(y, mean) / (2 * scale)
+            density -= (y > 0) * (np.log(2 * np.pi * scale) + power * np.log(positive)) / 2
+            few = (y > 0) & (positive ** (2 - power) < 1e4 * scale)
+            if 1 < power < 2 and few.any():
+                series = self.glm.loglike_obs(y[few], mean[few], var_weights=1 / scale[few])
+                density[few] = np.where(np.isfinite(series), series, density[few])
+        return density
 
     @property
     def _range(self) -> tuple[float, float]:
@@ -154,7 +189,7 @@ class Family:
 class _Canonical(Family):
     canonical = True
 
-    @property
+    @cached_property
     def link_name(self) -> str:
         return {"gaussian": "identity", "poisson": "log"}.get(self.name, "logit")
 
@@ -177,7 +212,7 @@ class _Gaussian(_Canonical):
 
 class _Poisson(_Canonical):
     def mean(self, eta: Array) -> Array:
-        return np.exp(np.minimum(eta, 700.0))
+        return np.exp(np.minimum(eta, _LOG_RANGE))
 
     def link(self, mean: Array) -> Array:
         return np.log(mean)

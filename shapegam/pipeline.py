@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from shapegam.curve import Array, Curve, Planes
-from shapegam.estimation.backends import backend_for
+from shapegam.estimation.backends import backend_for, solve_natively
 from shapegam.estimation.backfitting import backfit
 from shapegam.estimation.family_parameter import reestimate
 from shapegam.estimation.influence import dominant_rows
@@ -121,6 +121,8 @@ def fit_problem(problem: Problem, options: Options) -> Outcome:
             problem = _with_family_parameter(problem, pilot, rounds=1)
         choice = _choose(problem, options, backend)
         labels = choice.pattern
+        if options.solver == "scip" and options.method == "misocp":
+            backend = solve_natively  # SCIP can take minutes over the curves, past any time limit
     if problem.family.estimated:
         problem = _with_family_parameter(problem, labels)
     outcome = _fit_labels(problem, labels, options, backend)
@@ -224,6 +226,8 @@ def _fit_labels(
         solution = smoothed.solution
     else:
         solution = backend(program, None)
+    if options.solver != "native" and any(isinstance(c, Planes) for c in solution.curves):
+        solution = _with_native_edf(program, solution)
     outcome = assemble(problem, labels, present, rebased, solution)
     given = [
         j for j in present if len(problem.variables[j].menu) == 1 and not problem.variables[j].joint
@@ -244,6 +248,18 @@ def _fit_labels(
         smoothed=(rebased, smoothed) if smoothed is not None and complete else None,
         opposed={j: word for j, word in trends.items() if word},
     )
+
+
+def _with_native_edf(program: Program, solution: Solution) -> Solution:
+    """An outside solver's surfaces with their degrees of freedom, which it does not report."""
+    pairs = zip(solution.curves, solve_natively(program).curves, strict=True)
+    curves = (
+        replace(theirs, edf=ours.edf)
+        if isinstance(theirs, Planes) and isinstance(ours, Planes)
+        else theirs
+        for theirs, ours in pairs
+    )
+    return replace(solution, curves=tuple(curves))
 
 
 def assemble(

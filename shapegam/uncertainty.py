@@ -67,16 +67,16 @@ class Posterior:
         return list(map(slice, edges, edges[1:]))
 
 
-def _counted_edf(curve: Curve | Planes) -> float:
+def _counted_edf(curve: Curve | Planes, centred: bool) -> float:
     """The dimension of the face on which an exact curve lies."""
     if isinstance(curve, Planes):
         return curve.edf
     if curve.stepped:
-        return float(np.count_nonzero(np.diff(curve.values)))
+        return float(np.count_nonzero(np.diff(curve.values)) + (not centred))
     slopes = curve.slopes[:-1]
     negligible = 1e-9 * np.ptp(curve.values) / (np.ptp(curve.knots) or 1.0)
     new = np.abs(np.diff(slopes, prepend=np.inf)) > negligible
-    return float(np.sum(new & (np.abs(slopes) > negligible)))
+    return float(np.sum(new & (np.abs(slopes) > negligible)) + (not centred))
 
 
 def _information(smoothed: Smoothed) -> Information:
@@ -106,7 +106,12 @@ class Uncertainty:
     def statistics(self) -> Statistics:
         """Degrees of freedom, dispersion, log likelihood and null deviance."""
         problem, outcome = self.problem, self.outcome
-        edf = [_counted_edf(curve) for curve in outcome.curves]
+        edf = [
+            _counted_edf(curve, variable.axis.centred or label == "zero")
+            for curve, variable, label in zip(
+                outcome.curves, problem.variables, outcome.labels, strict=True
+            )
+        ]
         parametric = float(np.sum(~outcome.aliased) * problem.outputs)
         if outcome.penalised:
             parametric = float(np.count_nonzero(outcome.beta))
@@ -207,7 +212,7 @@ class Uncertainty:
             rebased.coefficients(smoothed.solution.beta) @ held,
             tuple(curves.get(j) for j in range(len(problem.variables))),
             covariance,
-            np.where(found.contrast_df > 0, unknown * found.variance, np.nan),
+            np.where(found.contrast_df > 0, unknown * np.maximum(found.variance, 1e-300), np.nan),
             max(found.df, 1.0),
             self._adjusted,
             np.maximum(found.contrast_df, 1.0),

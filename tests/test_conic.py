@@ -11,7 +11,7 @@ from shapegam.estimation.parametric import orthonormalise
 from shapegam.selection import mixed_integer
 from shapegam.selection.pilot import run_pilot
 from shapegam.simulate import standard_problem
-from shapegam.solvers import conic
+from shapegam.solvers import outside
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::shapegam.ShapeWarning", "ignore::shapegam.SeparationWarning"
@@ -101,7 +101,7 @@ def test_logistic_misocp_by_fixing_its_binaries():
     values = {}
     for pattern in itertools.product(*criterion.menus):
         program = mixed_integer.state(criterion, 1e3, pattern)[0].cvxpy_problem()
-        assert conic.run(program, "clarabel")
+        assert outside.run(program, "clarabel").optimal
         values[pattern] = program.value
     assert min(values, key=values.get) == tuple(model.pattern)
     assert min(values.values()) / 120 == pytest.approx(model.selection.objective, rel=1e-6)
@@ -110,13 +110,13 @@ def test_logistic_misocp_by_fixing_its_binaries():
 def test_programs_compile_for_mosek(table, monkeypatch):
     program = mixed_integer.state(logistic_case()[1], 1e3)[0].cvxpy_problem()
     assert program.is_mixed_integer() and program.get_problem_data("MOSEK")[0]
-    compiled, run = [], conic.run
+    compiled, run = [], outside.run
 
     def compile_then_solve(problem, solver, seconds=None):
         compiled.append(problem.get_problem_data("MOSEK")[0])
         return run(problem, "clarabel", seconds)
 
-    monkeypatch.setattr(conic, "run", compile_then_solve)
+    monkeypatch.setattr(outside, "run", compile_then_solve)
     for family, response in RESPONSES.items():
         sg.fit(
             f"{response} ~ auto(a) + inc(b)",

@@ -51,7 +51,9 @@ class Clusters:
         variances = self._variances(directions)
         means = self.sums(np.einsum("mkn,kkn->mn", directions, self._weight))
         shares, layout = shares_of(variances), self._smoother.layout
-        between = means**2 / (variances * self._masses)  # the share that a cluster's mean holds
+        between = (means / variances) * (
+            means / self._masses
+        )  # the share that a cluster's mean holds
         work = self.count * len(self._smoother.gram) ** 2
         work += self.problem.columns.size + layout.position.size
         # Where the clusters' means keep nearly all their noise, so does every smooth direction.

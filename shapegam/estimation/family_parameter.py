@@ -30,19 +30,20 @@ def _power(problem: Problem, mean: Array) -> float:
     places = np.arange(0, problem.nobs, 1 + problem.nobs // _POWER_ROWS)
     rows = order[np.searchsorted(np.cumsum(problem.copies[order]), places, side="right")]
     unit = np.average(y, weights=problem.weights)
+    if not unit:  # zeros alone say nothing about the power
+        return 1.5
     y, mean, weights = y[rows] / unit, mean[rows] / unit, weights[rows] / weights.mean()
 
     def loss(guess: Array) -> float:
-        glm = statsmodels_family("tweedie", parameter=guess[0]).glm
-        with np.errstate(all="ignore"):
-            value = -glm.loglike(y, mean, var_weights=weights, scale=np.exp(guess[1]))
+        family = statsmodels_family("tweedie", parameter=guess[0])
+        value = -family.tweedie_log_density(y, mean, np.exp(guess[1]) / weights).sum()
         return float(value) / len(y) if np.isfinite(value) else 1e10
 
     start = [1.5, np.log(np.mean(weights * (y - mean) ** 2 / mean**1.5) + 1e-12)]
     return float(
-        optimize.minimize(
-            loss, start, bounds=[(1.02, 1.98), (None, None)], options={"ftol": 1e-10}
-        ).x[0]
+        optimize.minimize(loss, start, bounds=[(1.02, 1.98), (-40, 40)], options={"ftol": 1e-10}).x[
+            0
+        ]
     )
 
 

@@ -70,7 +70,7 @@ def irls(
     if problem.family.quadratic:
         return step(working)
     if tolerance is None:  # Newton's method squares the error; Fisher scoring only shrinks it
-        tolerance = 1e-8 if problem.family.canonical else 1e-14
+        tolerance = 1e-8 if problem.family.canonical else 1e-10 if problem.family.convex else 1e-14
     for _ in range(_MAX_STEPS):
         to_beat = (
             problem.null_deviance / 2 + null_penalty if incumbent is None else incumbent.objective
@@ -88,7 +88,9 @@ def irls(
             return replace(incumbent or candidate, converged=False)
         if incumbent is not None and to_beat - candidate.objective <= slack:
             return replace(candidate, diverged=_still_moving(working, candidate))
-        incumbent, working = candidate, Working.at(problem, candidate.eta)
+        weight, score = problem.working(candidate.eta)
+        weight = problem.family.curvature(candidate.eta + problem.offset, weight, score)
+        incumbent, working = candidate, Working(weight, score, candidate.eta)
     assert incumbent is not None
     return replace(incumbent, converged=False)
 

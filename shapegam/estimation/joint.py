@@ -44,7 +44,7 @@ class JointSolver(Solver):
                     (points - points.mean(axis=0)) / spread, 0, component.shape.bend, 0.0
                 )
         self._edf: dict[int, float] = {}
-        self._unit = 1.0
+        self._unit, self._gap = 1.0, 0.0
         super().__init__(program, generators)
 
     def _grows(self, component: Component) -> bool:
@@ -74,7 +74,7 @@ class JointSolver(Solver):
         # In units where a row weighs 1, a value is about 1, and any other generator has norm 1.
         assert self._system is not None
         weight = self._system.working.mean_weight
-        self._unit = np.sqrt(problem.null_deviance / (weight * problem.n)) or 1.0
+        self._unit = np.sqrt(max(problem.null_deviance, 0.0) / (weight * problem.n)) or 1.0
         scale = np.where(
             in_surface[used], 1.0, np.sqrt(weight / np.maximum(np.diag(gram)[used], 1e-300))
         )
@@ -84,17 +84,18 @@ class JointSolver(Solver):
             surface.first = int(np.searchsorted(used, layout.start[b]))
             surface.ridge = max(self.program.components[b].ridge / weight, _TRACE_RIDGE)
             spans[b] = span = slice(surface.first, surface.first + len(surface.points))
-            scaled[span, span] += 1 / len(surface.points)  # centring hides the level; this pins it
+            if self.program.components[b].variable.axis.centred:  # which hides the level; pin it
+                scaled[span, span] += 1 / len(surface.points)
         target = moment[used] * scale / (weight * self._unit)
-        coef, factor, converged = minimise_joint(
+        coef, factor, converged, self._gap = minimise_joint(
             scaled, target, table[used, gen.SIGN], list(self.surfaces.values())
         )
         influence = lapack.dpotri(factor, lower=True)[0]
         products = np.tril(influence * scaled)
         for b, span in spans.items():
-            self._edf[b] = float(
-                (products.sum(axis=0) + products.sum(axis=1) - np.diag(products))[span].sum() - 1
-            )
+            trace = (products.sum(axis=0) + products.sum(axis=1) - np.diag(products))[span].sum()
+            # The pinned level is no freedom of a centred surface.
+            self._edf[b] = max(float(trace) - self.program.components[b].variable.axis.centred, 0.0)
         table[used, gen.COEF] = coef * scale * self._unit
         # The active set then gives the other terms their exact zeros.
         rest, others = table[~in_surface], np.flatnonzero(~in_surface)
@@ -103,6 +104,10 @@ class JointSolver(Solver):
         solved = active_set.minimise(gram[np.ix_(others, others)], left, rest, tolerance)[1]
         table[others] = rest
         return bool(converged and solved)
+
+    def _unmet(self, gram: Array, moment: Array) -> float:
+        """The interior-point method's own gap, in the units of the residual's norm."""
+        return self._gap * self._unit
 
     def _penalty(self, beta: Array, curves: Sequence[Curve | Planes], values: Array) -> float:
         components = self.program.components

@@ -10,7 +10,7 @@ def invert(matrix: Array) -> Array:
     """The inverse of a positive semidefinite matrix, huge but finite along its null space."""
     if not len(matrix):
         return matrix
-    scale = 1 / np.sqrt(np.maximum(np.diag(matrix), 1e-150))
+    scale = 1 / np.sqrt(np.maximum(np.diag(matrix), 1e-50))
     scaling = np.outer(scale, scale)
     for jitter in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):
         factor, failed = lapack.dpotrf(matrix * scaling + jitter * np.eye(len(scale)), lower=True)
@@ -23,8 +23,8 @@ def invert(matrix: Array) -> Array:
 def definite(matrix: Array, like: Array | None = None) -> Array:
     """A matrix that rounding, or knots without rows, left semidefinite, made definite."""
     diagonal = np.diag(matrix if like is None else like)
-    padding = np.diag(np.maximum(diagonal, 1e-9 * diagonal.max()) + 1e-100)
-    for jitter in (1e-8, 1e-6, 1e-4, 1e-2, 1.0):
-        if not lapack.dpotrf(matrix + jitter * padding)[1]:
-            break
-    return matrix + jitter * padding
+    padding = np.maximum(diagonal, 1e-9 * abs(diagonal.max())) + 1e-50
+    for jitter in (1e-8, 1e-6, 1e-4, 1e-2):
+        if not lapack.dpotrf(padded := matrix + np.diag(jitter * padding))[1]:
+            return padded
+    return np.diag(1e-8 * padding)  # rounding is all that there was, so the data say nothing

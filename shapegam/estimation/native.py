@@ -124,6 +124,10 @@ class Solver:
     def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:
         return bool(active_set.minimise(gram, moment, self.table, tolerance)[1])
 
+    def _unmet(self, gram: Array, moment: Array) -> float:
+        """The largest scaled gradient that a generator of the table could still follow."""
+        return float(active_set.largest_violation(gram, moment, self.table))
+
     def step(self, working: Working) -> Solution:
         """Minimise the quadratic model plus the penalties, until no generator is violated."""
         layout, size = self.layout, working.size(working.target)
@@ -140,6 +144,7 @@ class Solver:
             values = gen.to_values(self.table, layout.start, layout.share)
             eta = layout.predict(values)
             if not self.growing:
+                violation = self._unmet(gram, moment)
                 break
             residual = working.target - working.weigh(eta)
             scale = working.size(residual) + 1e-4 * size
@@ -170,7 +175,7 @@ class Solver:
             eta=eta,
             deviance=self.problem.deviance(eta),
             penalty=self._penalty(beta, curves, values),
-            converged=solved and violation <= _ACCEPTED,
+            converged=solved and (violation <= _ACCEPTED or not self.growing),
             violation=violation,
             generators=tuple(table.copy() for table in self.tables),
         )

@@ -144,7 +144,7 @@ def _score_noise(
     They are measured along the axes of `net`, which do not overlap as steps do.
     """
     spectrum, axes = np.linalg.eigh(net)
-    axes = axes[:, spectrum > 1e-10 * spectrum[-1]]
+    axes = axes[:, spectrum >= min(1e-10 * spectrum[-1], spectrum[-1])]
     spread = noise.along(info.layout.directions(axes.T @ mix @ info.to_values.T))
     return axes @ spread.covariance @ axes.T + mix @ prior @ mix.T, spread.typical_df()
 

@@ -277,7 +277,10 @@ class Fit(Summarised):
 
     @property
     def violation(self) -> float:
-        """That check's measure: the largest scaled gradient left, or a relative duality gap."""
+        """That check's measure: the largest scaled gradient left, or a relative duality gap.
+
+        From an outside solver, it is the largest breach of a constraint.
+        """
         return self._model.violation
 
     @property

@@ -175,6 +175,8 @@ def _class_intervals(
 
 def _noise(covariance: Array) -> Array:
     """Seeded draws, one a column."""
+    if np.isnan(covariance).any():
+        raise InputError("The fit leaves no residual degrees of freedom, so its noise is unknown.")
     spectrum, axes = np.linalg.eigh(covariance)
     return (
         axes
@@ -190,7 +192,11 @@ def band(
     error = np.sqrt(np.maximum(np.sum((design @ covariance) * design, axis=1), 0))
     critical = critical_value(level, df)
     if simultaneous:
-        worst = (np.abs(design @ _noise(covariance)) / (error[:, None] + 1e-300)).max(axis=0)
+        floored = (
+            np.maximum(error, 1e-6 * np.sqrt(np.abs(covariance).max()) * np.abs(design).max())
+            + 1e-100
+        )
+        worst = (np.abs(design @ _noise(covariance)) / floored[:, None]).max(axis=0)
         critical *= float(np.quantile(worst, level)) / critical_value(level, np.inf)
     return design @ values - critical * error, design @ values + critical * error
 

@@ -206,8 +206,8 @@ class _Painter:
         """Contours over a joint term's first two variables, with any others at their median."""
         term, planes = self.model.spec.terms[j], self.model.curves[j]
         assert isinstance(planes, Planes)
-        sides = np.meshgrid(*(np.linspace(x.min(), x.max(), 60) for x in planes.knots.T[:2]))
-        grid = np.tile(np.median(planes.knots, axis=0), (sides[0].size, 1))
+        sides = np.meshgrid(*(np.linspace(x.min(), x.max(), 60) for x in planes.extent.T[:2]))
+        grid = np.tile(planes.extent[1], (sides[0].size, 1))
         grid[:, 0], grid[:, 1] = sides[0].ravel(), sides[1].ravel()
         heights = self._scaled(planes(grid), term.output).reshape(sides[0].shape)
         levels = np.unique(np.quantile(heights, np.linspace(0, 1, 11)))
@@ -218,9 +218,9 @@ class _Painter:
         axes.figure.colorbar(filled, ax=axes, format="%.2g").set_label(
             text(self._quantity(term.output)), fontsize=9
         )
-        axes.plot(
-            *planes.knots[thinned(len(planes.knots)), :2].T, ".", color="black", ms=1.5, alpha=0.5
-        )
+        if self.frame is not None:
+            points = self.frame.rows.axis(term).x[self.sample, :2]
+            axes.plot(*points.T, ".", color="black", ms=1.5, alpha=0.5)
         axes.set_title(
             text(f"{term.label}: jointly {SHAPES[self.model.labels[j]].meaning}"), fontsize=10
         )

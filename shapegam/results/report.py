@@ -155,6 +155,8 @@ def _method_line(model: Model) -> str:
         native = ["the search"] * (model.choice is not None and options.method == "search") + [
             "the choice of smoothing"
         ] * (True in flags and bool(spec.terms))
+        if options.solver == "scip" and options.method == "misocp":
+            native.append("the final fit")
         line += f" ({' and '.join(native)} ran natively)" if native else ""
     return line
 
@@ -298,7 +300,10 @@ def fit_summary(
         f"Deviance explained: {explained:.1%}   Deviance: {model.deviance:.6g}   edf: "
         f"{statistics.total_edf:.1f}   AIC: {aic:.1f}{scale}"
     )
-    sections.append(Section(lines=(footer,)))
+    saturated = "The fit leaves no residual degrees of freedom, so its noise is unknown."
+    unknown = posterior is not None and np.isnan(posterior.covariance).any()
+    lines = (footer, saturated) if unknown or np.isnan(statistics.dispersion) else (footer,)
+    sections.append(Section(lines=lines))
     if model.notes:
         sections.append(Section("Notes", lines=tuple(f"- {note}" for note in model.notes[:20])))
     return Summary("Shape-constrained additive model", tuple(sections))

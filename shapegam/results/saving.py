@@ -101,6 +101,8 @@ def _encode(value: Any) -> Any:
         return _encode_family(value)
     if isinstance(value, Expression):
         return _encode_expression(value)
+    if isinstance(value, Planes):
+        value = value.without_points()
     fields = {
         field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value)
     }

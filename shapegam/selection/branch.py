@@ -13,6 +13,7 @@ from shapegam.progress import progress
 from shapegam.selection.criterion import Criterion, Menus
 from shapegam.selection.fitter import Pattern
 from shapegam.shapes import SHAPES
+from shapegam.solvers.runtime import computing
 
 _LARGEST_RELAXATION = 2_000  # coefficients
 
@@ -43,9 +44,10 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
         return min(holders, key=lambda name: SHAPES[name].size, default="")
 
     stack: list[tuple[float, float, Menus]] = [(0.0, 0.0, criterion.menus)]
-    nodes = 0
+    nodes, proven, started = 0, 0.0, time.monotonic()
     with progress("proving the pattern", total=1.0) as bar:
         while stack and time.monotonic() < deadline:
+            computing.check_interrupt()
             _, value, node = stack.pop()
             nodes += 1
             cost = sum(min(costs[j][label] for label in labels) for j, labels in enumerate(node))
@@ -61,8 +63,11 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
                 continue
             if value + cost < best:
                 incumbent, best = relaxed, value + cost
-            if not bar.disable:
-                bar.update(_share(node, criterion.menus))
+            # The proof ends when every pattern is covered or time is up, whichever is sooner.
+            proven += _share(node, criterion.menus)
+            bar.update(
+                min(max(proven, (time.monotonic() - started) / (deadline - started)), 1) - bar.n
+            )
     bound = min([best, *(entry[0] for entry in stack)])
     if not fitter.all_converged:  # a fit that stopped short bounds nothing
         return Proof(incumbent, 0.0, False, nodes)

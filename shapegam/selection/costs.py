@@ -12,7 +12,7 @@ from scipy import optimize, special
 from shapegam.curve import Array
 from shapegam.shapes import EITHER, OFF, SHAPES, Shape
 
-ENTRY_RATE = 0.04  # pure noise brings in any term at all
+ENTRY_RATE = 0.02  # pure noise brings in any term at all
 FREE_RATE = 0.005  # a curve that has a shape on the menu is said to lack it
 
 
@@ -22,7 +22,7 @@ def bend_rate(nobs: int) -> float:
     It can be large, since smoothing all but straightens such a curve again, while a curve that is
     called straight is lost. It falls with the root of n, as under BIC.
     """
-    return min(0.12, 1.5 / nobs**0.5)
+    return min(0.135, 1.65 / nobs**0.5)
 
 
 def _dimensions(shape: Shape, knots: int) -> Array:

@@ -18,6 +18,14 @@ def open_count(variables: Sequence[Variable]) -> int:
     return max(sum(len(variable.menu) > 1 for variable in variables), 1)
 
 
+def entry_level(variables: Sequence[Variable]) -> float:
+    """The level at which to allow for an estimated dispersion: one term's share of twice the rate.
+
+    On very few df the allowance grows so fast that the rate itself would erase plain effects.
+    """
+    return 2 * ENTRY_RATE / open_count(variables)
+
+
 @dataclass(frozen=True, eq=False)
 class Criterion:
     """With `alpha`, each non-zero open term costs that; without, the costs of costs.py apply.
@@ -33,14 +41,13 @@ class Criterion:
 
     @cached_property
     def entry_level(self) -> float:
-        """The chance that one useless term enters."""
-        return ENTRY_RATE / open_count(self.fitter.variables)
+        """`entry_level` of the variables."""
+        return entry_level(self.fitter.variables)
 
     @cached_property
     def default_costs(self) -> list[dict[str, float]]:
         """Each variable's cost of each label on its whole menu and of `s`, in half deviances."""
-        # A lone term is given half the rate, which leaves room for noise that no check has seen.
-        fitter, count = self.fitter, max(open_count(self.fitter.variables), 2)
+        fitter, count = self.fitter, open_count(self.fitter.variables)
         nobs = fitter.problem.nobs
         shared: dict[object, dict[str, float]] = {}
         result = []

@@ -9,7 +9,7 @@ from shapegam.selection.branch import Proof
 from shapegam.selection.criterion import Criterion
 from shapegam.selection.fitter import Pattern
 from shapegam.selection.search import search
-from shapegam.solvers import conic
+from shapegam.solvers import conic, outside
 
 _HEADROOM = 10.0
 
@@ -56,16 +56,17 @@ def branch_and_cut(
     """The solver's best pattern with norms up to `bound`; the incumbent if that is better."""
     statement, binaries = state(criterion, bound)
     program = statement.cvxpy_problem()
-    optimal = conic.run(program, solver, max(deadline - time.monotonic(), 0.01))
+    report = outside.run(program, solver, max(deadline - time.monotonic(), 0.01))
     if program.value is None:
-        return Proof(incumbent, 0.0, False, 0)
+        return Proof(incumbent, 0.0, False, report.nodes)
     found = tuple(max(own, key=lambda label: float(own[label].value)) for own in binaries)
     pattern = min(search(criterion.inside(found), found), incumbent, key=criterion.total)
-    total, nodes = criterion.total(pattern), 0
-    lower = total if optimal else 0.0
-    if solver == "scip":
-        model = program.solver_stats.extra_stats["model"]
-        nodes, shortfall = model.getNNodes(), model.getPrimalbound() - model.getDualbound()
-        if not optimal:
-            lower = float(np.clip((program.value - shortfall) * statement.scale, 0, total))
-    return Proof(pattern, lower, optimal, nodes)
+    total, bound = criterion.total(pattern), (program.value - report.shortfall) * statement.scale
+    # cvxpy's objective leaves out a constant, bar the gaussian's.
+    bound += (
+        0.0
+        if criterion.fitter.problem.family.quadratic
+        else criterion.total(found) - program.value * statement.scale
+    )
+    lower = total if report.optimal else float(np.clip(bound, 0, total))
+    return Proof(pattern, lower, report.optimal, report.nodes)

@@ -9,8 +9,7 @@ from shapegam.estimation.influence import dominant_rows
 from shapegam.estimation.noise import Noise
 from shapegam.estimation.term_noise import AMPLE_DF, FEW_GROUPS, Scale, TermNoise, term_noise
 from shapegam.problem import Problem
-from shapegam.selection.costs import ENTRY_RATE
-from shapegam.selection.criterion import Criterion, Menus, open_count
+from shapegam.selection.criterion import Criterion, Menus, entry_level
 from shapegam.selection.fitter import Fitter, Pattern
 from shapegam.selection.reweighting import evening_factors
 from shapegam.selection.search import search
@@ -56,9 +55,7 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
     if not _roomy(fitter):
         # Several real terms can each keep a search from finding the others.
         others = [fitter.noise(free)] if problem.nobs <= FEW_GROUPS else []
-    scales = term_noise(
-        noise, problem.variables, ENTRY_RATE / open_count(problem.variables), others
-    )
+    scales = term_noise(noise, problem.variables, entry_level(problem.variables), others)
     coarse = Criterion(fitter, menus, alpha, scales, fitter.free_gains(pattern))
     exact = not all(v.smooth or v.columns for v in problem.variables)
     criterion = replace(coarse, fitter=Fitter(fitter.problem)) if exact else coarse

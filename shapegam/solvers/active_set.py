@@ -144,3 +144,19 @@ def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tupl
                     _remove(factor, active, size, i, turns)
                     size -= 1
     return sound, solved
+
+
+@kernel
+def largest_violation(gram: Array, moment: Array, table: Array) -> float:
+    """How far the table's coefficients are from optimal: the largest gradient over its norm."""
+    coef, largest = table[:, COEF].copy(), 0.0
+    for j in range(len(moment)):
+        if table[j, SIGN] != OFF and gram[j, j] > 0:
+            gradient = moment[j] - _dot(gram[j], coef, len(coef))
+            if coef[j] != 0:
+                unmet = abs(gradient - np.sign(coef[j]) * table[j, COST])
+            else:
+                sign = np.sign(gradient) if table[j, SIGN] == EITHER else table[j, SIGN]
+                unmet = sign * gradient - table[j, COST]
+            largest = max(largest, unmet / np.sqrt(gram[j, j]))
+    return largest

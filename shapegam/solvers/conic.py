@@ -4,7 +4,6 @@ A curve has a value at each distinct x and a slope between neighbours, as in the
 scaled to unit range and a gaussian response to unit spread, for the solvers' tolerances.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from shapegam.errors import SolverError
 from shapegam.problem import Problem
 from shapegam.program import Component, Program, Solution, contribution
 from shapegam.shapes import EITHER, OFF
+from shapegam.solvers import outside
 
 MAX_JOINT_POINTS = 1_000
 
@@ -70,9 +70,9 @@ class _Stated:
 class Statement:
     """A cvxpy program under construction. Its variables are the true ones divided by `unit`."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, spread: float | None = None) -> None:
         self.problem = problem = program.problem
-        spread = np.sqrt(problem.null_deviance / problem.total_weight)
+        spread = spread or np.sqrt(problem.null_deviance / problem.total_weight)
         self.unit = float(spread) if problem.family.quadratic and spread > 0 else 1.0
         self.constraints: list[Any] = []
         self.penalties: list[Any] = []
@@ -229,7 +229,10 @@ class Statement:
         for component, curve in zip(program.components, curves, strict=True):
             eta[component.variable.output] += contribution(component.variable, curve)
         penalty = float(sum(term.value for term in self.penalties))
-        return Solution(beta, curves, eta, problem.deviance(eta), penalty, converged)
+        breach = max((float(np.max(each.violation())) for each in self.constraints), default=0.0)
+        return Solution(
+            beta, curves, eta, problem.deviance(eta), penalty, converged, violation=breach
+        )
 
 
 def _tidy(component: Component, knots: Array, slopes: Array, gaps: Array, first: float) -> Curve:
@@ -247,60 +250,24 @@ def _tidy(component: Component, knots: Array, slopes: Array, gaps: Array, first:
     return Curve(knots[keep], values[keep], component.stepped)
 
 
-def _settings(solver: str, seconds: float | None, tight: bool) -> dict[str, Any]:
-    if solver == "clarabel":
-        # The program is scaled already. Clarabel's own scaling makes it stop early on steep
-        # curves, and its default switch of strategy makes it fail on exponential cones.
-        settings = {"equilibrate_enable": not tight, "min_switch_step_length": 1e-3}
-        names = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
-        aims = dict.fromkeys(names, 1e-10 if tight else 1e-8)
-        return settings | aims | {f"reduced_{name}": 1e-6 for name in names}
-    if seconds is None:
-        return {}
-    if solver == "scip":
-        return {"scip_params": {"limits/time": seconds}}
-    limits = {"MSK_DPAR_OPTIMIZER_MAX_TIME": seconds, "MSK_DPAR_MIO_TOL_REL_GAP": 1e-7}
-    return {"mosek_params": limits}
-
-
-def run(problem: Any, solver: str, seconds: float | None = None, tight: bool = True) -> bool:
-    """Solve a cvxpy problem with the named solver. Returns whether it reached the optimum."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")  # the caller reports it
-            problem.solve(solver=solver.upper(), **_settings(solver, seconds, tight))
-    except Exception as error:
-        if "license" in str(error).lower():
-            raise SolverError(
-                f"solver='mosek' found no valid licence ({error}). "
-                "Put mosek.lic in the folder mosek of "
-                "your home folder, or use solver='native', which needs none."
-            ) from error
-        if not isinstance(error, cp.SolverError):
-            raise
-        if tight and solver == "clarabel":
-            return run(problem, solver, seconds, tight=False)
-        if seconds is None:
-            raise SolverError(
-                f"solver={solver!r} failed on this program. Use solver='native'."
-            ) from error
-        return False  # out of time before the first feasible point
-    if problem.status not in cp.settings.SOLUTION_PRESENT:
-        raise SolverError(
-            f"solver={solver!r} ended with status {problem.status!r}. Use solver='native'."
-        )
-    return problem.status == cp.OPTIMAL or (
-        solver == "clarabel" and problem.status == cp.OPTIMAL_INACCURATE
-    )
-
-
 def solve(solver: str, program: Program, start: Solution | None = None) -> Solution:
     """Solve a convex program. Interior-point solvers make no use of `start`."""
     if not (program.components or len(program.problem.columns)):
         eta = np.zeros(program.problem.y.shape)
         return Solution(eta[:, :0], (), eta, program.problem.null_deviance)
-    statement = Statement(program)
-    return statement.solution(program, run(statement.cvxpy_problem(), solver))
+    spread = None
+    for _ in range(2 if solver == "scip" else 1):
+        statement = Statement(program, spread)
+        solution = statement.solution(
+            program, outside.run(statement.cvxpy_problem(), solver).optimal
+        )
+        # SCIP's tolerance on the loss is absolute, so a close fit is solved again in smaller units.
+        spread = max(
+            np.sqrt(solution.deviance / program.problem.total_weight), 1e-4 * statement.unit
+        )
+        if spread > 0.1 * statement.unit:
+            break
+    return solution
 
 
 def mixed_integer(

@@ -19,6 +19,7 @@ from shapegam.solvers.runtime import kernel
 
 _MAX_STEPS = 300
 _FEASIBLE = 1e-8
+_STIFFEST = 1e5
 
 
 @kernel
@@ -172,11 +173,12 @@ class _Newton:
 
 def minimise_joint(
     gram: Array, moment: Array, signs: Array, surfaces: list[Surface]
-) -> tuple[Array, Array, bool]:
+) -> tuple[Array, Array, bool, float]:
     """Minimise c'Gc/2 - m'c + the gradients' ridge, with c signed where `signs` is not 0.
 
-    The problem must be scaled so that values and weights are of order 1. Returns c, the last
-    Cholesky factor, and whether it converged. The surfaces keep their gradients and pairs.
+    The problem must be scaled so that values and weights are of order 1. Returns c, the Cholesky
+    factor of the curvature with the binding constraints held, whether it converged, and its gap.
+    The surfaces keep their gradients and pairs.
     """
     bounds = sparse.diags_array(signs, format="csr")[np.flatnonzero(signs)]
     coef = np.zeros(len(moment))
@@ -222,4 +224,11 @@ def minimise_joint(
                 end + len(pairs),
                 entered + len(pairs),
             )
-    return coef, newton.factor, converged
+    # Binding constraints are infinitely stiff, and rounding at that scale would swamp the data.
+    held = _Newton(gram, bounds, surfaces, np.maximum(slack, dual / _STIFFEST), dual)
+    return (
+        coef,
+        held.factor,
+        converged,
+        max(float(slack @ dual), float(np.abs(short).max(initial=0))),
+    )
