@@ -26,6 +26,7 @@ from shapegam.results.path import Path
 from shapegam.results.screening import Screening
 from shapegam.selection.acdc import screen
 from shapegam.selection.choose import METHODS
+from shapegam.shapes import MENUS
 
 _GO_BETWEENS = ("shapegam", "sklearn", "joblib")
 _TIME_LIMIT, _Q = 60, 0.1
@@ -381,6 +382,12 @@ def acdc(
     problem = frame.problem
     if not problem.variables or any(variable.joint for variable in problem.variables):
         raise InputError("acdc() needs single columns to screen, as in 'y ~ x1 + x2' or 'y ~ .'.")
+    for term in frame.spec.terms:
+        if not term.columns and term.menu not in (MENUS["auto"], ("cvx",)):
+            raise InputError(
+                f"acdc() tries each column as convex and then as concave, so it cannot honour the "
+                f"shapes of {term.function}({term.label}). Write {term.label} alone."
+            )
     adjusted, _ = with_labels(problem, ["zero"] * len(problem.variables))
     rebased = orthonormalise(replace(adjusted, variables=problem.variables)).problem
     backend = None if solver == "native" else backend_for(solver, problem)

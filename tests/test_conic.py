@@ -152,5 +152,6 @@ def test_missing_package(table, monkeypatch):
 
 @pytest.mark.skipif(licensed(), reason="there is a MOSEK licence")
 def test_missing_licence(table):
+    pytest.importorskip("mosek")
     with pytest.raises(sg.SolverError, match=r"(?s)licence.*solver='native'"):
         sg.fit("y ~ cvx(a)", table, solver="mosek")

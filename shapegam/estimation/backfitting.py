@@ -59,12 +59,14 @@ class Backfitter:
         """Cycle until the objective stops falling; say whether it did."""
         before = self.objective
         floor = 1e-3 * self.program.problem.null_deviance
-        for _ in range(MAX_CYCLES):
+        for cycle in range(MAX_CYCLES):
             for key, (component, _) in list(self.parts.items()):
                 self.accept(key, component, self.trial(key, component))
             after = self.objective
             if before - after <= tolerance * (after + floor):
                 return True
+            if cycle > 20 and any(s.diverged or not s.converged for _, s in self.parts.values()):
+                return False  # the optimum lies at infinity, and no number of cycles reaches it
             before = after
         return False
 

@@ -69,6 +69,7 @@ def irls(
     """
     if problem.family.quadratic:
         return step(working)
+    step = np.errstate(over="ignore", invalid="ignore")(step)  # a wild step is refused below
     if tolerance is None:  # Newton's method squares the error; Fisher scoring only shrinks it
         tolerance = 1e-8 if problem.family.canonical else 1e-10 if problem.family.convex else 1e-14
     for _ in range(_MAX_STEPS):

@@ -113,7 +113,7 @@ class Noise:
         """The dispersion of a typical row, under the verdict."""
         if not self.verdict.robust:
             return self.dispersion
-        ratio = float(self.squares.sum() / self.weight.sum()) * self._absorbed
+        ratio = float(self.squares.sum() / (self.weight.sum() + 1e-300)) * self._absorbed
         return max(ratio, self._least)
 
     @cached_property

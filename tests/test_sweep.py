@@ -1,0 +1,8 @@
+import pytest
+import sweep
+
+
+@pytest.mark.parametrize("first", range(0, 300, 20))
+def test_awkward_tables(first):
+    fitted = [sweep.check(seed, draw=seed % 20 == 0) for seed in range(first, first + 20)]
+    assert sum(fitted) >= 10  # a sweep of refusals would show nothing
