@@ -370,14 +370,7 @@ def acdc(
     check_choice("solver", solver, SOLVERS)
     _check_number("alpha", alpha, optional=True)
     frame = _frame(
-        formula,
-        data,
-        "gaussian",
-        _caller_scope(),
-        weights=weights,
-        missing=missing,
-        all_open=True,
-        penalised=True,
+        formula, data, "gaussian", _caller_scope(), weights=weights, missing=missing, all_open=True
     )
     problem = frame.problem
     if not problem.variables or any(variable.joint for variable in problem.variables):

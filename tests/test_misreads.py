@@ -219,3 +219,41 @@ def test_an_old_spelling_of_a_link_is_saved(table, tmp_path):
     model = sg.fit("size ~ inc(b)", table, family=sm.families.Gamma(sm.families.links.log()))
     model.save(tmp_path / "model.json")
     np.testing.assert_allclose(sg.load(tmp_path / "model.json").predict(table), model.fitted)
+
+
+@pytest.mark.parametrize("term", ["I(size >= 'medium')", "as.numeric(size)", "size.cat.codes"])
+def test_new_rows_get_the_order_of_levels_from_training(table, term):
+    sizes = pd.Categorical.from_codes(table["k"] % 3, ["small", "medium", "large"], ordered=True)
+    model, row = sg.fit(f"y ~ {term}", table.assign(size=sizes)), int(np.argmax(sizes == "large"))
+    for column in (["large"], pd.Categorical(["large"])):
+        for copy in (model, pickle.loads(pickle.dumps(model))):
+            assert copy.predict({"size": column}).item() == model.fitted[row]
+
+
+def test_new_rows_get_the_zone_and_the_type_from_training(table, tmp_path):
+    data = table.assign(day=pd.date_range("2021-03-01", periods=300, freq="7h", tz="Asia/Tokyo"))
+    model = sg.fit("y ~ day.dt.hour + I(k == 4)", data)
+    model.save(tmp_path / "model.json")
+    loaded = sg.load(tmp_path / "model.json")
+    np.testing.assert_allclose(
+        loaded.predict(data.assign(day=data["day"].dt.tz_convert("UTC"))), model.fitted
+    )
+    with pytest.raises(sg.InputError, match="k holds text"):
+        loaded.predict(data.assign(k="4"))
+
+
+@pytest.mark.parametrize("term", ["poly(a, 2)", "ns(a, 3):g"])
+def test_a_basis_of_incomplete_rows_predicts_nothing(table, term):
+    model = sg.fit(f"y ~ {term}", table)
+    assert model.predict(table[:1].assign(a=np.nan)).isna().all()
+    assert model.predict_interval(table[:0]).empty
+
+
+def test_a_branch_that_is_not_taken_may_be_missing(table):
+    data = table.assign(t=table["t"].mask(table.index < 60))
+    needed = (data["g"] == "p") & data["t"].isna()
+    model = sg.fit("y ~ ifelse(g == 'p', log(t), 0)", data)
+    plain = sg.fit("y ~ x", data.assign(x=np.where(data["g"] == "p", np.log(data["t"]), 0)))
+    assert model.nobs == 300 - needed.sum()
+    np.testing.assert_allclose(model.predict(data).dropna(), plain.fitted)
+    assert sg.fit("y ~ ifelse(g == 'p', t > 1, 0)", data).nobs == 240

@@ -64,7 +64,7 @@ def outcome(entry, formula, data, **options):
     if entry == "path":
         return repr(np.asarray(result.predict(beyond)).tolist())
     if entry == "acdc":
-        return repr([result.table.values.tolist(), result.fit().predict(beyond).tolist()])
+        return repr([result.table.values.tolist(), result.refit().predict(beyond).tolist()])
     return repr(result.scores.values.tolist())
 
 

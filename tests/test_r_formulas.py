@@ -55,6 +55,14 @@ def test_rs_summaries_are_frozen():
     np.testing.assert_allclose(model.predict(TABLE[:1]), model.fitted[:1])
 
 
+@pytest.mark.parametrize(
+    "response", ["factor(h, levels=c('v', 'u'))", "relevel(factor(h), ref='v')"]
+)
+def test_a_factor_response_keeps_its_order(response):
+    turned, plain = (sg.fit(f"{y} ~ a", TABLE, family="binomial") for y in (response, "h"))
+    np.testing.assert_allclose(turned.coef(), -plain.coef())
+
+
 def test_cbind_counts_successes_and_failures(table, tmp_path):
     data = table.assign(s=np.random.default_rng(0).binomial(table["k"] - 1, 0.4))
     counted = sg.fit("cbind(s, k - 1 - s) ~ inc(b) + g", data, family="binomial")
@@ -83,6 +91,11 @@ def test_cbind_counts_successes_and_failures(table, tmp_path):
         ("y ~ poly(k, 4)", {}, "distinct values"),
         ("y ~ as.numeric(factor(k))", {}, "factor"),
         ("y ~ as.Date(a)", {}, r"no function as\.Date"),
+        ("y ~ I(k == '4')", {}, "text with numbers"),
+        ("y ~ I(g %in% c(1, 2))", {}, "text with numbers"),
+        ("y ~ scale(a, 3, 2)", {}, r"center\(x\)"),
+        ("y ~ relevel(factor(2 * k), ref=4)", {}, "ref='4'"),
+        ("y ~ factor(k, labels=c(1, 2))", {}, "no option 'labels'"),
         ("cbind(k, k) ~ a", {}, "family='binomial'"),
         ("cbind(k, -1) ~ a", {"family": "binomial"}, "needs"),
         ("cbind(k, k, k) ~ a", {"family": "binomial"}, "two columns"),

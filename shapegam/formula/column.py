@@ -1,5 +1,6 @@
 """One column of any library or dtype, read into floats."""
 
+import datetime
 import re
 import unicodedata
 from dataclasses import dataclass, replace
@@ -9,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from shapegam.curve import Array
-from shapegam.errors import InputError
+from shapegam.errors import InputError, listing
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 _DAY = np.timedelta64(1, "D")
 EPOCH = np.datetime64("1970-01-01", "us")
+
+
+Form = tuple[str, tuple[Any, ...], str]  # a kind, the order of its categories, and a zone
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,36 @@ class Column:
         """A copy of these rows."""
         exact = None if self.exact is None else self.exact[rows]
         return replace(self, values=self.values[rows], exact=exact)
+
+    @property
+    def form(self) -> Form:
+        """What an expression can see of the column besides its values."""
+        zone = getattr(self.zone, "key", None) or getattr(self.zone, "zone", None)
+        if isinstance(self.zone, datetime.timezone | str):
+            zone = str(self.zone)
+        return self.kind, self.levels if self.kind in ("category", "ordered") else (), zone or ""
+
+    def conformed(self, form: Form, name: str) -> "Column":
+        """The column with the categories and the zone that it had in training."""
+        kind, levels, zone = form
+        if form == self.form or np.isnan(self.values).all():
+            return self
+        if kind in ("category", "ordered"):
+            labels = self.as_labels()
+            unseen = tuple(level for level in labels.levels if level not in levels)
+            if unseen and kind == "ordered":
+                raise InputError(
+                    f"{name} has the level {unseen[0]!r}, which has no place in its order, "
+                    f"{listing(levels)}."
+                )
+            places = [(levels + unseen).index(level) for level in labels.levels]
+            return _coded(np.array([*places, -1])[labels.codes()], levels + unseen, kind)
+        if (kind == "text") != any(isinstance(level, str) for level in self.levels):
+            held = "no text" if kind == "text" else f"text such as {self.levels[0]!r}"
+            raise InputError(f"{name} holds {held}, unlike in training. Convert it first.")
+        if kind == "number" and self.kind in ("category", "ordered"):
+            return Column(np.array([*self.levels, np.nan], dtype=float)[self.codes()])
+        return replace(self, zone=zone) if zone and self.zone else self
 
     def codes(self) -> Array:
         """Integer codes, with -1 for missing."""

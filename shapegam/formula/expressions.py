@@ -6,7 +6,7 @@ import datetime
 import re
 import tokenize
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -19,7 +19,7 @@ import patsy
 from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError, ShapeGAMError, suggestion
 from shapegam.formula.batches import depends_on_batch
-from shapegam.formula.column import Column, read_column
+from shapegam.formula.column import Column, Form, read_column
 from shapegam.formula.dialect import python_source
 from shapegam.formula.syntax import Atom, Token
 from shapegam.formula.table import Table
@@ -35,6 +35,8 @@ from shapegam.formula.vocabulary import (
     Contrasted,
 )
 from shapegam.shapes import MENUS, SHAPES
+
+_PASS_NAN = ("I", "abs", "exp", "log", "log1p", "sqrt", "_count")
 
 
 def restored(kind: type, state: Mapping[str, Any]) -> Any:
@@ -70,7 +72,7 @@ class Expression:
 
     `outside` holds the caller's own objects that it needs. `whole_column` marks one whose value
     in a row depends on the other rows; `witness` holds training rows on which that is yet to be
-    checked.
+    checked. `forms` says how each column was held in training.
     """
 
     label: str
@@ -80,6 +82,7 @@ class Expression:
     outside: Mapping[str, Any] = field(default_factory=dict)
     whole_column: bool = False
     witness: dict[str, Column] | None = None
+    forms: Mapping[str, Form] = field(default_factory=dict)
 
     @cached_property
     def rowwise(self) -> bool:
@@ -104,6 +107,8 @@ class Expression:
             tuple(map(_Transform, self.learnt)),
             outside,
             not self.rowwise,
+            None,
+            self.forms,
         )
 
     @cached_property
@@ -111,10 +116,17 @@ class Expression:
         """Whether the expression is just a column."""
         return len(self.columns) == 1 and self.source == f"Q({self.columns[0]!r})"
 
+    def _column(self, table: Table, name: str) -> Column:
+        return table[name].conformed(self.forms[name], name) if name in self.forms else table[name]
+
     def run(self, table: Table) -> Any:
         """The raw value."""
         names = FUNCTIONS | dict(self.outside)
-        names |= {"Q": lambda name: table[name].series(), "learnt": self.learnt, "__builtins__": {}}
+        names |= {
+            "Q": lambda name: self._column(table, name).series(),
+            "learnt": self.learnt,
+            "__builtins__": {},
+        }
         try:
             with np.errstate(all="ignore"):  # the caller names the offending value instead
                 return eval(_compiled(self.source), names)
@@ -123,19 +135,29 @@ class Expression:
         except Exception as error:
             texts = [name for name in self.columns if table[name].kind == "text"]
             hint = "".join(f" {c!r} holds text such as {table[c].levels[0]!r}." for c in texts)
-            raise FormulaError(f"Cannot compute {self.label}: {error}.{hint}") from error
+            cause = re.sub(
+                r"\S+\(\) got an unexpected keyword argument", "there is no option", str(error)
+            )
+            raise FormulaError(f"Cannot compute {self.label}: {cause}.{hint}") from error
+
+    @cached_property
+    def _needed(self) -> set[str]:
+        """Its columns, bar those that only feed arithmetic in a branch of ifelse()."""
+        if "ifelse" not in self.words:
+            return set(self.columns)
+        return set(_needed_columns(ast.parse(self.source, mode="eval").body, False, True))
 
     def complete(self, table: Table) -> Array:
         """The rows that have all that the expression needs."""
         keep = np.ones(table.n, dtype=bool)
         if not self.words & SEES_MISSING:
-            for name in self.columns:
+            for name in self._needed:
                 keep &= ~np.isnan(table[name].values)
         return keep
 
     def known(self, table: Table) -> Array:
         """The rows in which it has a value."""
-        if not self.words & (SEES_MISSING | SETS_MISSING):
+        if not self.words & {*SEES_MISSING, *SETS_MISSING, "ifelse"}:
             return self.complete(table)
         gaps = np.isnan(self.evaluate(table).values)
         return ~(gaps if gaps.ndim == 1 else np.logical_or.reduce(gaps, axis=1))
@@ -158,9 +180,9 @@ class Expression:
         values = np.full((table.n, *column.values.shape[1:]), np.nan)
         values[keep] = column.values
         if np.isnan(column.values).any() and not self.words & (SEES_MISSING | SETS_MISSING):
-            self.refuse(
-                table, np.flatnonzero(keep)[np.nonzero(np.isnan(column.values))[0][0]], "undefined"
-            )
+            whole = np.all([~np.isnan(table[name].values) for name in self.columns], axis=0)
+            if len(undefined := np.nonzero(np.isnan(values.T) & whole)[-1]):
+                self.refuse(table, undefined[0], "undefined")
         exact = None if column.exact is None else np.full(table.n, None)
         if exact is not None:
             exact[keep] = column.exact
@@ -174,6 +196,21 @@ class Expression:
             f"where {inputs}. "
             "Every value must be finite: correct that row, or set it to missing."
         )
+
+
+def _needed_columns(node: ast.AST, in_branch: bool, passes_nan: bool) -> Iterator[str]:
+    """The columns whose missing values would not simply come out as missing, where they count."""
+    name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    if isinstance(node, ast.Call) and name == "Q":
+        if not (in_branch and passes_nan):
+            yield ast.literal_eval(node.args[0])
+    elif isinstance(node, ast.Call) and name == "ifelse" and not node.keywords:
+        for place, argument in enumerate(node.args):
+            yield from _needed_columns(argument, True, passes_nan and place > 0)
+    else:
+        arithmetic = isinstance(node, ast.BinOp | ast.UnaryOp) or name in _PASS_NAN
+        for child in ast.iter_child_nodes(node):
+            yield from _needed_columns(child, in_branch, passes_nan and arithmetic)
 
 
 @cache

@@ -178,7 +178,10 @@ def check_not_row_number(name: str, column: Column) -> None:
 
 def factor(expression: Expression, column: Column, levels: Sequence[Any] | None = None) -> Feature:
     """The feature of a factor, with the given levels or those that occur."""
-    found = column.as_labels().levels if levels is None else tuple(map(plain, levels))
+    found = column.as_labels().levels
+    if levels is not None:  # R's users quote levels that are numbers
+        by_name = {str(level): level for level in found}
+        found = tuple(by_name.get(str(plain(level)), plain(level)) for level in levels)
     return Feature(expression, "factor", found)
 
 

@@ -57,7 +57,7 @@ def build_frame(
 
     `scope` holds the caller's variables and functions. `reserved` columns stay out of `.`.
     With `all_open`, plain main effects are read as if inside `auto()`. `penalised` terms get
-    their knots and smoothness from a path or a screening, and take no options for them.
+    their knots and smoothness from a path, and take no options for them.
     """
     check_choice("missing", missing, MISSING_RULES)
     whole = Table(data)
@@ -83,9 +83,14 @@ def build_frame(
     used, gaps = _mask(whole, expressions, rules, missing, lacking, weighted, parsed.response)
     table, repeats = whole.take(used), None if freq_weights is None else counts[used]
 
-    trained, _ = train(expressions[parsed.response], table, repeats)
+    trained, contrasted = train(expressions[parsed.response], table, repeats)
     response, y, classes = read_response(
-        trained, table, family, event, weights is not None or trials is not None
+        trained,
+        contrasted and contrasted.levels,
+        table,
+        family,
+        event,
+        weights is not None or trials is not None,
     )
     builder = Builder(parsed, table, expressions, rules, repeats)
     modelled = classes[:-1] if family.name == "multinomial" else ()

@@ -17,7 +17,7 @@ MAX_CLASSES = 50
 
 
 def read_response(
-    expression: Expression, table: Table, family: Family, event: Any, weighted: bool
+    expression: Expression, levels: Any, table: Table, family: Family, event: Any, weighted: bool
 ) -> tuple[Feature, Array, tuple[Any, ...]]:
     """The response's feature, its numbers, and its classes if it has any."""
     column, label = expression.evaluate(table), f"The response {expression.label}"
@@ -26,9 +26,9 @@ def read_response(
     if column.values.ndim > 1:
         raise InputError(f"{label} has several columns; give one, or cbind(successes, failures).")
     if family.name == "multinomial" or (
-        family.name == "binomial" and (column.labelled or event is not None)
+        family.name == "binomial" and (column.labelled or event is not None or levels is not None)
     ):
-        feature = features.factor(expression, column)
+        feature = features.factor(expression, column, levels)
         return (
             feature,
             feature.numbers(column, table),

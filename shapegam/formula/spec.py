@@ -141,6 +141,8 @@ class Rows:
                 if product is None
                 else (part[:, None] * product).reshape(len(part) * len(product), self.n)
             )
+        if product is not None and len(product) != len(block.names):  # a basis of no complete row
+            return np.full((len(block.names), self.n), np.nan)
         return np.ones((1, self.n)) if product is None else product
 
     def columns(self) -> Array:

@@ -14,6 +14,7 @@ _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<quoted>`[^`]+`)
       | (?P<number>\d+L\b|(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][-+]?\d+)?)
+      | (?P<package>(?:base|stats|splines|mgcv)::)
       | (?P<name>\.?[^\W\d][\w.\u0300-\u036f]*)
       | (?P<symbol>\*\*|//|&&|\|\||%in%|%/%|%%|[=!<>]=|\S)""",
     re.VERBOSE,
@@ -101,6 +102,7 @@ def _closing(tokens: tuple[Token, ...], opening: int) -> int:
 def tokenise(formula: str, table: Table) -> tuple[Token, ...]:
     """Split the text, and mark each name that is a column and is not being called."""
     raw = [Token(m.lastgroup or "", m.group(), m.start()) for m in _TOKEN.finditer(formula)]
+    raw = [token for token in raw if token.kind != "package"]
     raw += [Token("end", "", len(formula))] * 3
     tokens: list[Token] = []
     at = 0

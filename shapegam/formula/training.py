@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError
@@ -57,6 +58,16 @@ class _Freezer(ast.NodeTransformer):
                 "further argument. For several columns write pmax(a, b, c) or pmin(a, b, c), "
                 "and for a base log(x, 2)."
             )
+        if (
+            name == "scale"
+            and function is TRANSFORMS["scale"]
+            and (len(node.args) > 1 or {each.arg for each in node.keywords} & {"center", "scale"})
+        ):
+            raise FormulaError(
+                f"{label}: write center(x), or the arithmetic, as in I((x - 3) / 2)."
+            )
+        if name == "_among" and len(node.args) == 2:
+            self._check_comparable(*node.args)
         if function is TRANSFORMS["te"] and any(
             np.ndim(self.value(argument, self.given)) < 2 for argument in node.args
         ):
@@ -64,6 +75,25 @@ class _Freezer(ast.NodeTransformer):
                 f"{label} would be the mere product of its columns, not a surface. Write a:b for "
                 "that, or te(cr(a, df=4), cr(b, df=4)) for an unpenalised surface."
             )
+
+    def _check_comparable(self, left: ast.expr, right: ast.expr) -> None:
+        """R would turn one side into the other's type; NumPy finds text and numbers unequal."""
+        sides = (np.ravel(np.asarray(self.value(side, self.given))) for side in (left, right))
+        kinds = [
+            {isinstance(item, str) for item in pd.unique(side[pd.notna(side)])[:1000]}
+            for side in sides
+        ]
+        if all(kinds) and not kinds[0] & kinds[1]:
+            raise FormulaError(
+                f"{self.expression.label} compares text with numbers, which are never equal. "
+                "Quote a value for a column of text, as in == '4', and not for one of numbers."
+            )
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            self._check_comparable(node.left, node.comparators[0])
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -114,11 +144,13 @@ def train(
     outside = {name: value for name, value in expression.outside.items() if name in used}
     if any(value is FACTOR_MAKERS.get(name) for name, value in outside.items()):
         raise FormulaError(
-            f"{expression.label}: a factor must be made last, by the outermost call."
+            f"{expression.label}: a factor must be made last, by the outermost call. "
+            "To score its levels, write g.map({'low': 1, 'high': 2})."
         )
     trained = replace(
         expression, source=ast.unparse(tree), learnt=tuple(freezer.learnt), outside=outside
     )
+    trained = replace(trained, forms={name: table[name].form for name in trained.columns})
     if trained.columns and (outside or not_on_the_list(trained) or _looks_up_a_column(tree)):
         witness = {name: table[name].at(np.arange(table.n)) for name in trained.columns}
         trained = replace(trained, witness=witness)

@@ -9,7 +9,9 @@ import pandas as pd
 import patsy
 import patsy.builtins
 
+from shapegam.errors import listing
 from shapegam.formula import bases
+from shapegam.formula.column import plain
 
 
 class Contrasted(NamedTuple):
@@ -30,9 +32,21 @@ def _relevel(x: Any, ref: Any) -> Contrasted:
         inner.levels
         or pd.Series(inner.data).astype("category").cat.remove_unused_categories().cat.categories
     )
-    if ref not in list(levels):
-        raise ValueError(f"{ref!r} is not a level")
-    return inner._replace(levels=[ref, *(level for level in levels if level != ref)])
+    names = [str(plain(level)) for level in levels]
+    if not isinstance(ref, str):  # R counts; a reader of Python would take it for the level itself
+        if names[int(ref) - 1 : int(ref)] != [str(ref)] and str(ref) in names:
+            raise ValueError(f"write ref='{ref}' for that level; in R a number is a position")
+        ref = names[int(ref) - 1]
+    if ref not in names:
+        raise ValueError(f"{ref!r} is not one of the levels {listing(names)}")
+    return inner._replace(levels=[ref, *(name for name in names if name != ref)])
+
+
+def _numeric(x: Any) -> Any:
+    """As in R, a categorical counts its levels from 1."""
+    return (
+        x.cat.codes + 1.0 if isinstance(getattr(x, "dtype", None), pd.CategoricalDtype) else 1.0 * x
+    )
 
 
 def _log(x: Any, base: Any = None) -> Any:
@@ -96,7 +110,7 @@ FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in _BARE} | {
     "_count": _count,
     "_range": _range,
     "_is_na": lambda x: pd.isna(x),
-    "_numeric": lambda x: 1.0 * x,
+    "_numeric": _numeric,
     "_date": lambda text: pd.Timestamp(text),
     "_duration": lambda text: pd.Timedelta(text),
 }
@@ -130,9 +144,9 @@ TRAINING_ONLY |= {
     for name in ("Treatment", "Poly", "Sum", "Helmert", "Diff", "ContrastMatrix")
 }
 TRAINING_ONLY |= {
-    "mean": lambda x: x.mean(),
-    "median": lambda x: x.median(),
-    "sd": lambda x: np.std(x, ddof=1),
+    "mean": lambda x, na_rm=True: x.mean(),
+    "median": lambda x, na_rm=True: x.median(),
+    "sd": lambda x, na_rm=True: np.std(x, ddof=1),
 }
 # An expression with one of the first is shown missing values; with either, it may give them.
 SEES_MISSING = {

@@ -201,6 +201,8 @@ def _leakage(frame: Frame, outcome: Outcome) -> Iterator[Note]:
     spec, problem = frame.spec, frame.problem
     if not spec.dotted or outcome.penalised or problem.nobs < 20:
         return
+    if problem.family.name == "binomial" and not problem.has_labels:  # shares of many trials
+        return
     mean = np.average(problem.y, axis=1, weights=problem.weights)[:, None]
     misfit = np.sum((problem.y - outcome.family.mean(outcome.eta)) ** 2)
     if misfit >= 0.01 * np.sum((problem.y - mean) ** 2):

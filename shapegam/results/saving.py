@@ -153,6 +153,7 @@ def _encode_expression(expression: Expression) -> dict[str, Any]:
         "learnt": [
             [names[type(transform)], _encode(vars(transform))] for transform in expression.learnt
         ],
+        "forms": _encode(dict(expression.forms)),
         "needs": list(expression.outside),
         "whole_column": not expression.rowwise,
     }

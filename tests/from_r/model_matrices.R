@@ -32,7 +32,9 @@ formulas <- c(
   "I(a > 0 & b > 0)", "I(a > 0 | b > 0 & t > 2)", "I(!f)", "I(f == TRUE)", "I((a > 0) + (b > 0))",
   "I((a > 0) - (b > 0))", "I((a > 0) * (b > 0))", "I(f + f)", "I(-f)", "as.numeric(f)",
   "ifelse(a > 0, a, b)", "ifelse(g == 'p', 1, 0)", "ifelse(a > 0, 'up', 'down')",
-  "ifelse(is.na(a), 0, a)", "pmax(a, 0)", "pmax(a, b, t - 2)", "pmin(a, b)"
+  "ifelse(is.na(a), 0, a)", "pmax(a, 0)", "pmax(a, b, t - 2)", "pmin(a, b)",
+  "relevel(factor(k), ref = '3')", "relevel(factor(g), ref = 2)",
+  "factor(k, levels = c('4', '3', '2', '1'))", "splines::ns(a, 2)"
 )
 
 matrices <- lapply(setNames(formulas, formulas), function(right) {
