@@ -119,7 +119,7 @@ class Family:
         """The weighted deviance."""
         with np.errstate(all="ignore"):  # a trial step may overflow; IRLS then shortens it
             total = float(weights @ self.unit_deviance(y, eta))
-        return np.inf if np.isnan(total) else total
+        return np.inf if np.isnan(total) else max(total, 0.0)
 
     def pearson(self, y: Array, eta: Array, weights: Array) -> Array:
         """Pearson residuals (K, n)."""

@@ -7,7 +7,6 @@ raise or warn otherwise, show a NaN without a reason, or depend on the order of 
 import contextlib
 import sys
 import tempfile
-import time
 import traceback
 import warnings
 from pathlib import Path
@@ -157,7 +156,6 @@ if __name__ == "__main__":
     plt.switch_backend("agg")
     fitted = 0
     for seed in range(*map(int, sys.argv[1:])):
-        started = time.monotonic()
         try:
             fitted += check(seed, draw=seed % 25 == 0)
         except Exception as error:
@@ -170,6 +168,4 @@ if __name__ == "__main__":
                 repr(error)[:90],
                 flush=True,
             )
-        if time.monotonic() - started > 5:
-            print(seed, "took over 5 s", flush=True)
     print(fitted, "fitted")

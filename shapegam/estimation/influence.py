@@ -42,7 +42,7 @@ def dominant_rows(problem: Problem, eta: Array, used: float, jointly: bool = Fal
         problem.per_copy(np.einsum("kn,kn->n", score, score)),
     )
     own, copies = problem.per_copy(weight), problem.copies[rows]
-    odds, bent = own[rows] / np.maximum(weight.sum() - own[rows], 1e-300), np.zeros(len(rows))
+    odds, bent = own[rows] / (weight.sum() - (1 - 1e-12) * own[rows] + 1e-300), np.zeros(len(rows))
     for axis in dict.fromkeys(v.axis for v in problem.variables if not (v.joint or v.columns)):
         into = odds if axis in lines else bent
         add_line_odds(axis.x, axis.times(weight, 2), axis.times(own, 2), rows, into)
@@ -50,7 +50,7 @@ def dominant_rows(problem: Problem, eta: Array, used: float, jointly: bool = Fal
         add_line_odds(column, weight, own, rows, odds)
     studentised = deviance[rows] * (1 + odds)
     # The model may be wrong about the size of a row's noise, but its pull on the fit is its score.
-    pull = squares[rows] / (weight[rows] + 1e-300) * (odds * (1 + odds) + bent / (1 + bent))
+    pull = squares[rows] / (weight[rows] + 1e-100) * (odds * (1 + odds) + bent / (1 + bent))
 
     order = np.argsort(-studentised)
     suspects = order[np.cumsum(copies[order]) <= few]

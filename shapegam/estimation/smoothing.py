@@ -151,6 +151,12 @@ def _classes_split(problem: Problem, solution: Solution) -> bool:
     )
 
 
+def _zeros_fitted(problem: Problem, solution: Solution) -> bool:
+    """Whether a log link has fitted zero responses perfectly, which it can only do at infinity."""
+    perfect = solution.deviance < 1e-7 * problem.null_deviance
+    return perfect and problem.family.link_name == "log" and not problem.y.all()
+
+
 def _held_back(program: Program) -> Program:
     """The program with a weak ridge on whatever straight line was free."""
     problem, precision = program.problem, _SEPARATION_SPREAD**-2
@@ -190,7 +196,7 @@ def fit_smooth(problem: Problem, labels: Sequence[str]) -> Smoothed:
         if solution.deviance > 0.9 * before or _classes_split(problem, solution):
             break
     assert solution is not None
-    if separable or solution.diverged:
+    if separable or solution.diverged or _zeros_fitted(problem, solution):
         solver.program = _held_back(solver.program)
         solver.table[:, gen.COEF] = 0
         return Smoothed(solver.program, replace(solver.solve(), diverged=False), separable=True)

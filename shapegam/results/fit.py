@@ -177,6 +177,8 @@ class Fit(Summarised):
         """
         from shapegam.results import plots  # imports matplotlib
 
+        if band is None and level != 0.95:
+            raise InputError("level= is that of the band, and band=None draws none.")
         frame = self._frame if data is None else self._training(data)
         style = plots.Style(band, level, scale, slopes, residuals)
         posterior = self._posterior_if_any if band else None

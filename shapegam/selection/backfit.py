@@ -34,9 +34,7 @@ def backfit_pattern(criterion: Criterion, backend: Backend) -> Pattern:
                 pattern[j] = best
             state.accept(j, component(j, pattern[j]), trials[pattern[j]])
         settled_before = state.objective
-        state.settle(_SETTLED)
-        if (
-            pattern == before
-            and settled_before - state.objective <= 1e-4 * settled_before + least_gain
-        ):
+        stalled = not state.settle(_SETTLED)  # more cycles would only crawl on
+        gained = settled_before - state.objective
+        if pattern == before and (stalled or gained <= 1e-4 * settled_before + least_gain):
             return tuple(pattern)

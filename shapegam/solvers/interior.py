@@ -97,7 +97,7 @@ class Surface:
         by_point = sparse.csc_array(
             (stiffness, self.pairs // count, np.arange(rows + 1)), shape=(count, rows)
         )
-        blocks = (by_point @ (runs[:, :, None] * runs[:, None, :]).reshape(rows, -1)).reshape(
+        blocks = (by_point @ (runs[:, :, None] * runs[:, None, :]).reshape(rows, width**2)).reshape(
             count, width, width
         )
         blocks += (self.ridge + 1e-14 * np.trace(blocks, axis1=1, axis2=2))[:, None, None] * np.eye(
