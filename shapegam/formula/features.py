@@ -157,7 +157,8 @@ def check_spelling(label: str, column: Column) -> None:
                 f"{column.levels[usual]!r} in {counts[usual]}, which look like one label. "
                 f"Recode them, or confirm that they differ with C({label})."
             )
-            if re.search(r"</?[a-z]+>|[.,;]$", plain_text):
+            spelling = unicodedata.normalize("NFKC", str(column.levels[k]))
+            if spelling == column.levels[usual] or re.search(r"</?[a-z]+>|[.,;]$", spelling):
                 raise InputError(message)
             warn(message, ShapeGAMWarning)
 
