@@ -342,7 +342,7 @@ def cross_validate(
     whole = _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
     problem = whole._frame.problem
     deviances = held_out_deviances(problem, whole._options, whole.alphas, pairs, n_jobs)
-    weights = problem.per_copy(problem.weights)
+    weights = problem.prior_weights
     return CrossValidation(whole, deviances, np.array([weights @ test for _, test in pairs]))
 
 

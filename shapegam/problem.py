@@ -144,7 +144,7 @@ class Problem:
     """Response (K, n), positive weights (n,), offset (K, n), parametric columns (d, n), curves.
 
     A row with `repeats` stands for that many identical observations, and its weight is their sum.
-    `cov_type` is a rule of estimation/noise.py.
+    `cov_type` is a rule of estimation/verdict.py.
     """
 
     y: Array
@@ -176,6 +176,11 @@ class Problem:
     def per_copy(self, totals: Array) -> Array:
         """One observation's share of each row's value."""
         return totals if self.repeats is None else totals / self.repeats
+
+    @property
+    def prior_weights(self) -> Array:
+        """The weight of one observation in each row."""
+        return self.per_copy(self.weights)
 
     @cached_property
     def has_labels(self) -> bool:
@@ -260,16 +265,19 @@ class Problem:
             self.cov_type,
         )
 
+    def take_single(self, rows: Array) -> "Problem":
+        """The same model on one observation from each of these rows."""
+        return replace(self, weights=self.prior_weights, repeats=None).take(rows)
+
     def repeated(self, times: Array) -> "Problem":
         """The same model with each row standing for this many observations, which may be none."""
         rows = np.flatnonzero(times)
         repeats = times[rows].astype(float)
-        weights = self.per_copy(self.weights)[rows] * repeats
+        weights = self.prior_weights[rows] * repeats
         return replace(self.take(rows), weights=weights, repeats=repeats)
 
     def expanded(self, purpose: str) -> "Problem":
         """The same model with a row for each observation."""
         if self.repeats is None:
             return self
-        single = replace(self, weights=self.per_copy(self.weights), repeats=None)
-        return single.take(written_out(self.repeats, purpose))
+        return self.take_single(written_out(self.repeats, purpose))

@@ -134,7 +134,7 @@ class Uncertainty:
         dispersion = problem.dispersion(outcome.eta - problem.offset, total)
         dispersion = np.nan if self._saturated(total) else dispersion
         loglik = problem.family.loglik(
-            problem.y, outcome.eta, problem.per_copy(problem.weights), problem.copies, dispersion
+            problem.y, outcome.eta, problem.prior_weights, problem.copies, dispersion
         )
         level = problem.columns[: problem.has_intercept]
         null = smooth_stand_in(replace(problem, columns=level, variables=()), ())[1].solution

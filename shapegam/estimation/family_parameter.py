@@ -25,7 +25,7 @@ def _alpha(problem: Problem, mean: Array) -> float:
 
 
 def _power(problem: Problem, mean: Array) -> float:
-    y, weights = problem.y[0], problem.per_copy(problem.weights)
+    y, weights = problem.y[0], problem.prior_weights
     order = np.lexsort((y, mean))
     places = np.arange(0, problem.nobs, 1 + problem.nobs // _POWER_ROWS)
     rows = order[np.searchsorted(np.cumsum(problem.copies[order]), places, side="right")]

@@ -25,7 +25,7 @@ def dominant_rows(problem: Problem, eta: Array, used: float, jointly: bool = Fal
     if df < _FEW or (problem.has_labels and (problem.weights == problem.copies).all()):
         return np.zeros(0, np.intp)
     unit = problem.family.unit_deviance(problem.y, eta + problem.offset)
-    deviance = problem.per_copy(problem.weights) * unit
+    deviance = problem.prior_weights * unit
     lines = [v.axis for v in problem.variables if v.menu == ("lin",) and not v.columns]
     columns = problem.predictors
     # A row stands out by its residual, or hides that by holding much of a straight line.

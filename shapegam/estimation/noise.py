@@ -83,7 +83,7 @@ class Noise:
     def squares(self) -> Array:
         """Each row's squared scores (K, n), summed over its copies. A class's are known."""
         if self.problem.cov_type == "weighted":
-            return self.problem.per_copy(self.problem.weights) * self.weight
+            return self.problem.prior_weights * self.weight
         return self.problem.per_copy(self.score**2)
 
     @cached_property
@@ -123,7 +123,7 @@ class Noise:
         if problem.family.quadratic:
             return np.full(problem.n, 0.5)
         kurtosis = problem.family.kurtosis(self.eta + problem.offset) * self.dispersion
-        return 1 / np.maximum(2 + kurtosis / problem.per_copy(problem.weights), 1.0)
+        return 1 / np.maximum(2 + kurtosis / problem.prior_weights, 1.0)
 
     @cached_property
     def pooled(self) -> tuple[float, float]:
@@ -203,7 +203,7 @@ class Noise:
         if not self.verdict.robust:
             return self.dispersion * weight
         if self.verdict.rule == "weighted":
-            return problem.per_copy(problem.weights) * weight
+            return problem.prior_weights * weight
         products = problem.per_copy(score[:, None] * score)
         if conventional and self.verdict.rule == "HC1":
             return products * (self._absorbed if problem.family.quadratic else 1.0)

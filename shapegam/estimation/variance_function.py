@@ -57,7 +57,7 @@ def _candidates(noise: Noise) -> Array:
                 axis.times(axis.x - axis.quantiles[0]) / (np.ptp(axis.quantiles) or 1.0)
                 for axis in axes
             ),
-            np.log(problem.per_copy(problem.weights)),
+            np.log(problem.prior_weights),
             problem.offset[0],
             *problem.predictors,
         ]

@@ -61,7 +61,7 @@ def with_cov_type(problem: Problem, cov_type: str | None) -> Problem:
     if cov_type is None and problem.cov_type == "tally":  # which only the table could show
         return problem
     if cov_type is None and problem.has_labels:
-        cov_type = "weighted" if (problem.per_copy(problem.weights) != 1).any() else "labels"
+        cov_type = "weighted" if (problem.prior_weights != 1).any() else "labels"
     return replace(problem, cov_type=cov_type)
 
 
@@ -72,7 +72,7 @@ def judge(
     if df < LEAST_DF:
         return Verdict("unchecked")
     family, own = problem.family, problem.per_copy(weight)
-    prior = problem.per_copy(problem.weights)
+    prior = problem.prior_weights
     kurtosis: Array | float = 0.0
     if not family.quadratic:
         kurtosis = dispersion / prior * family.kurtosis(eta + problem.offset)

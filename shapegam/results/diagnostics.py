@@ -1,7 +1,5 @@
 """Residual plots."""
 
-from dataclasses import replace
-
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import special
@@ -19,8 +17,7 @@ def plot_diagnostics(model: Model, frame: Frame, dispersion: float, seed: int) -
     if problem.repeats is not None:
         ends = np.cumsum(problem.repeats)
         drawn = np.searchsorted(ends, thinned(problem.nobs), side="right")
-        single = replace(problem, weights=problem.per_copy(problem.weights), repeats=None)
-        problem, eta = single.take(drawn), eta[:, drawn]
+        problem, eta = problem.take_single(drawn), eta[:, drawn]
     y, mean = problem.y, model.family.mean(eta)
     if model.multinomial:
         chances, observed = model.probabilities(eta), np.vstack([y, 1 - y.sum(axis=0)])

@@ -219,7 +219,7 @@ class Fit(Summarised):
                 model, np.vstack([raw, -raw.sum(axis=0)]), frame.index, "residual"
             )
         unit = np.maximum(model.family.unit_deviance(problem.y, eta), 0)
-        squares = problem.per_copy(problem.weights) * unit
+        squares = problem.prior_weights * unit
         return tables.by_class(model, np.sign(raw) * np.sqrt(squares), frame.index, "residual")
 
     @property

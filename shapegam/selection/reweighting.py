@@ -41,5 +41,5 @@ def _outlier_factors(noise: Noise, precision: Array) -> Array:
         beyond = np.minimum(np.cumsum(totals), np.cumsum(totals[::-1])[::-1])[axis.rank]
         share = np.maximum(share, problem.per_copy(weight) / (beyond + 1e-300))
     unit = problem.family.unit_deviance(problem.y, noise.eta + problem.offset)
-    gain = share * precision * problem.per_copy(problem.weights) * unit / noise.pooled[0]
+    gain = share * precision * problem.prior_weights * unit / noise.pooled[0]
     return _MOST_GAIN / np.maximum(gain, _MOST_GAIN)
