@@ -120,6 +120,10 @@ def test_every_family_has_intervals_and_pictures(table, response, family):
     model = sg.fit(f"{response} ~ cvx(a) + inc(b) + g", table, family=family)
     interval = model.predict_interval(kind="prediction")
     assert table[response].between(interval["lower"] - 1e-9, interval["upper"]).mean() > 0.92
+    # Endless intervals would cover too. Counts tie with the ends, so only rows inside them count.
+    half = model.predict_interval(kind="prediction", level=0.5)
+    assert table[response].between(half["lower"], half["upper"], inclusive="neither").mean() < 0.58
+    assert table[response].between(half["lower"] - 1e-9, half["upper"]).mean() > 0.42
     assert len(model.plot_diagnostics().axes) == 4 and len(model.plot(scale="response").axes) == 3
 
 

@@ -38,7 +38,27 @@ def slope_objective(x, y, loss, intercept, beta, alpha):
     )
 
 
-def assert_no_worse_than_sortedl1(data, family, loss):
+def peer_coefficients(x, y, loss, alpha):
+    """From sortedl1; but it stalls on these poisson counts, up to 42% above the optimum."""
+    if loss != "poisson":
+        options = {"q": 0.1, "centering": "mean", "scaling": "sd", "tol": 1e-9, "max_iter": 3_000}
+        peer = Slope(alpha=alpha, loss=loss, **options).fit(x, y)
+        return np.reshape(peer.coef_, (x.shape[1], -1))
+    beta, weights = (
+        cp.Variable(x.shape[1]),
+        stats.norm.isf(np.arange(1, x.shape[1] + 1) / x.shape[1] / 20),
+    )
+    eta = cp.Variable() + stats.zscore(x) @ beta
+    objective = cp.mean(cp.exp(eta) - cp.multiply(y, eta)) + alpha * cp.dotsort(
+        cp.abs(beta), weights
+    )
+    cp.Problem(cp.Minimize(objective)).solve(
+        "CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11
+    )
+    return (beta.value / x.std(axis=0))[:, None]
+
+
+def assert_same_as_the_peer(data, family, loss):
     response = data.columns[-1]
     path = sg.path(f"{response} ~ .", data, family=family)
     x = patsy.dmatrix(" + ".join(data.columns[:-1]), data, return_type="dataframe").iloc[:, 1:]
@@ -46,9 +66,6 @@ def assert_no_worse_than_sortedl1(data, family, loss):
         data[response].cat.codes if loss in ("logistic", "multinomial") else data[response]
     ).to_numpy(float)
     for alpha in path.alphas[[1, 20, 45, 60 if loss == "multinomial" else -1]]:
-        peer = Slope(
-            alpha=alpha, loss=loss, q=0.1, centering="mean", scaling="sd", tol=1e-9, max_iter=3_000
-        ).fit(x.to_numpy(), y)
         ours = pd.DataFrame(path.coef(alpha))
         mine = slope_objective(
             x.to_numpy(),
@@ -58,22 +75,24 @@ def assert_no_worse_than_sortedl1(data, family, loss):
             ours.loc[x.columns].to_numpy(),
             alpha,
         )
-        beta = np.reshape(peer.coef_, (x.shape[1], -1))
-        # sortedl1 reports one intercept only, so it gets the best ones for its coefficients.
+        beta = peer_coefficients(x.to_numpy(), y, loss, alpha)
+        # sortedl1 reports one intercept only, so the peer gets the best ones for its coefficients.
         theirs = optimize.minimize(
             lambda level, b=beta, a=alpha: slope_objective(x.to_numpy(), y, loss, level, b, a),
             ours.loc["Intercept"].to_numpy(),
             method="Nelder-Mead",
             options={"xatol": 1e-9, "fatol": 1e-14},
         ).fun
-        assert mine <= theirs + 1e-6 * abs(theirs)
+        assert mine == pytest.approx(theirs, rel=1e-9)
+        spread = x.to_numpy().std(axis=0)[:, None]
+        np.testing.assert_allclose(ours.loc[x.columns] * spread, beta * spread, atol=2e-5)
         assert path.at(alpha).objective == pytest.approx(mine, rel=1e-9)
     return path
 
 
 @pytest.mark.parametrize(("name", "family", "loss"), VIGNETTE)
 def test_the_slope_vignette(name, family, loss):
-    path = assert_no_worse_than_sortedl1(sg.datasets.load(name), family, loss)
+    path = assert_same_as_the_peer(sg.datasets.load(name), family, loss)
     assert (path.patterns.iloc[0] == "zero").all() and (path.patterns.iloc[1] != "zero").any()
     assert len(path.plot().axes) == (2 if name == "wine" else 1)
     assert "terms in and out" in str(path.summary()) and len(path.coef()) == len(path.alphas)
@@ -86,7 +105,7 @@ def test_screening_loses_nothing_on_wide_data(family, loss):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(60, 400)) + rng.normal(size=(60, 1)) / 2).add_prefix("x")
     y = data.iloc[:, :5].sum(axis=1) + rng.normal(size=60)
-    assert_no_worse_than_sortedl1(
+    assert_same_as_the_peer(
         data.assign(y=y if family == "gaussian" else pd.Categorical(y > 0)), family, loss
     )
 
@@ -201,6 +220,9 @@ def test_cross_validation_equals_refitting_by_hand(table):
     for folds in (pairs, KFold(3), "fold", data["fold"].to_numpy()):
         result = sg.cross_validate(formula, data, folds=folds, **options)
         np.testing.assert_allclose(result.scores["deviance"], pd.concat(errors).mean())
+        np.testing.assert_allclose(
+            result.scores["std_error"], stats.sem([each.mean() for each in errors])
+        )
     assert result.alpha_min == 0.01 == result.best.alpha and result.plot().axes
 
 
@@ -209,7 +231,12 @@ def test_cross_validation_survives_rare_levels_and_sorted_classes():
     result = sg.cross_validate(
         "disease ~ . + inc(rare)", heart, family="binomial", folds=5, penalty="lasso"
     )
-    assert np.isfinite(result.scores.to_numpy(float)).all() and result.alpha_1se >= result.alpha_min
+    scores = result.scores.set_index("alpha")
+    assert np.isfinite(scores.to_numpy(float)).all()
+    least = scores.loc[result.alpha_min]
+    close = scores["deviance"] <= least["deviance"] + least["std_error"]
+    assert least["deviance"] == scores["deviance"].min()
+    assert result.alpha_1se == scores.index[close].max() > result.alpha_min
     wine = sg.cross_validate(
         "cultivar ~ .", sg.datasets.load("wine"), family="multinomial", folds=3
     )

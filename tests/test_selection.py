@@ -1,4 +1,7 @@
 import itertools
+import time
+import warnings
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -9,6 +12,8 @@ import shapegam as sg
 from shapegam.simulate import standard_problem
 
 quiet_shapes = pytest.mark.filterwarnings("ignore::shapegam.ShapeWarning")
+# Without `s` on the menu, the search and the proof choose among the same patterns.
+SHAPES_ONLY = "y ~ auto(., shapes=['zero', 'lin', 'cvx', 'ccv'])"
 
 
 def brute_force(data, menu, alpha):
@@ -25,20 +30,70 @@ def brute_force(data, menu, alpha):
     return best
 
 
-@quiet_shapes
-@pytest.mark.parametrize("seed", range(200))
-def test_misocp_equals_brute_force(seed):
+def tiny_problem(seed):
+    """Few, noisy, correlated rows, on which exact fits have many local optima."""
     data = standard_problem(40, 3 + (seed % 4 == 0), 2, correlation=0.8, noise=1, seed=seed).data
     function, menu = (
         ("mono", ["zero", "inc", "dec"]) if seed % 3 == 0 else ("auto", ["zero", "cvx", "ccv"])
     )
-    options = {"alpha": [0.0, 0.01, 0.03, 0.06, 0.1][seed % 5], "smooth": False}
-    proven = sg.fit(f"y ~ {function}(.)", data, method="misocp", **options).selection
+    return data, function, menu, [0.0, 0.01, 0.03, 0.06, 0.1][seed % 5]
+
+
+@cache
+def tiny_selection(seed, method):
+    data, function, _, alpha = tiny_problem(seed)
+    return sg.fit(f"y ~ {function}(.)", data, method=method, alpha=alpha, smooth=False).selection
+
+
+def correlated_problem(seed):
+    return standard_problem(150, 6, 4, correlation=0.8, seed=seed).data
+
+
+@quiet_shapes
+@pytest.mark.parametrize("seed", range(200))
+def test_misocp_equals_brute_force(seed):
+    data, _, menu, alpha = tiny_problem(seed)
+    proven = tiny_selection(seed, "misocp")
     assert proven.optimal and proven.gap == 0 and proven.nodes > 0
-    assert proven.objective == pytest.approx(brute_force(data, menu, options["alpha"]), rel=1e-8)
-    for method in ("search", "backfit")[: 1 + (seed < 20)]:
-        other = sg.fit(f"y ~ {function}(.)", data, method=method, **options).selection
-        assert not other.optimal and other.objective >= proven.lower_bound * (1 - 1e-9)
+    assert proven.objective == pytest.approx(brute_force(data, menu, alpha), rel=1e-8)
+    assert proven.lower_bound == proven.objective
+
+
+@quiet_shapes
+@pytest.mark.parametrize(
+    ("method", "runs", "reached", "mean", "worst"),
+    # Measured: 184, 0.011 and 0.67 for the search; 12, 0.091 and 0.85 for backfitting.
+    [("search", 200, 182, 0.013, 0.7), ("backfit", 20, 11, 0.1, 0.9)],
+)
+def test_local_methods_often_reach_the_proven_optimum(method, runs, reached, mean, worst):
+    found = [tiny_selection(seed, method) for seed in range(runs)]
+    proven = [tiny_selection(seed, "misocp").objective for seed in range(runs)]
+    excess = np.array([each.objective for each in found]) / proven - 1
+    assert not any(each.optimal for each in found) and excess.min() > -1e-9
+    assert np.sum(excess < 1e-8) >= reached
+    assert excess.mean() < mean and excess.max() < worst
+
+
+@quiet_shapes
+def test_the_default_search_nearly_always_reaches_the_proven_optimum():
+    excess = []
+    for data in map(correlated_problem, range(100)):
+        found, proven = (
+            sg.fit(SHAPES_ONLY, data, method=m).selection for m in ("search", "misocp")
+        )
+        assert proven.optimal
+        excess.append(found.objective / proven.objective - 1)
+    # The one miss, by 22%, is the next test's table.
+    assert np.sum(np.abs(excess) < 1e-8) >= 99 and min(excess) > -1e-9 and max(excess) < 0.25
+
+
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="no move of the search adds two absent terms at once"
+)
+def test_the_search_finds_two_terms_that_hide_each_other():
+    """x1 is concave and its neighbour x2 convex, so neither pays its way alone."""
+    data, truth, _ = standard_problem(150, 6, 4, correlation=0.8, seed=13)
+    assert list(sg.fit("y ~ auto(.)", data).pattern) == list(truth)
 
 
 @quiet_shapes
@@ -73,7 +128,32 @@ def test_bounds_prune_nothing_better(family, smooth):
     assert whole.optimal and whole.objective == pytest.approx(min(parts), rel=1e-7)
 
 
-def test_time_limit_gives_the_true_gap():
+@quiet_shapes
+@pytest.mark.parametrize("seed", [0, 1, 13])  # with 13, the proof starts from a poor pattern
+def test_time_limit_gives_the_true_gap(seed, monkeypatch):
+    data = correlated_problem(seed)
+    proven = sg.fit(SHAPES_ONLY, data, method="misocp", time_limit=np.inf).selection
+    assert proven.optimal
+    optimum, bounds = proven.objective, []
+    # A clock that gains a second at each reading stops the proof at the same node on any machine.
+    monkeypatch.setattr(time, "monotonic", itertools.count(time.monotonic()).__next__)
+    for limit in range(10, 10 * proven.nodes, 10):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", sg.ConvergenceWarning)
+            found = sg.fit(SHAPES_ONLY, data, method="misocp", time_limit=limit).selection
+        assert any("not proven" in str(each.message) for each in caught) != found.optimal
+        if found.optimal:
+            break
+        assert 0 < found.nodes < proven.nodes
+        assert optimum / 2 < found.lower_bound <= optimum * (1 + 1e-9)
+        assert found.objective >= optimum * (1 - 1e-9)
+        assert found.gap == pytest.approx(1 - found.lower_bound / found.objective) and found.gap > 0
+        bounds.append(found.lower_bound)
+    assert found.optimal and found.objective == pytest.approx(optimum, rel=1e-9)
+    assert len(bounds) >= 5 and bounds == sorted(bounds)
+
+
+def test_the_real_clock_ends_a_proof_of_millions_of_fits():
     data = standard_problem(300, 24, 12).data
     with pytest.warns(sg.ConvergenceWarning, match="not proven"):
         found = sg.fit("y ~ auto(.)", data, method="misocp", smooth=False, time_limit=0.3).selection

@@ -110,7 +110,9 @@ def test_degenerate_columns(table, smooth):
     assert model.pattern["one"] == "zero" and "Constant, so left out: 'one'" in str(model)
     twins = sg.fit("y ~ auto(a) + auto(twin) + inc(wide)", data, smooth=smooth)
     assert sorted(twins.pattern) == ["cvx", "inc", "zero"] and "nearly duplicate" in str(twins)
-    assert twins.deviance < 1.1 * sg.fit("y ~ cvx(a) + inc(b)", data, smooth=smooth).deviance
+    single = sg.fit("y ~ cvx(a) + inc(b)", data, smooth=smooth)
+    # Exact steps depend only on the order of x; a smooth curve's knots depend on its scale too.
+    assert twins.deviance == pytest.approx(single.deviance, rel=0.1 if smooth else 1e-8)
 
 
 @pytest.mark.parametrize("right", ["auto(.)", "cvx(.)", "."])
