@@ -11,9 +11,13 @@ test: .venv/.dev
 	$(BIN)/python -m pytest -q -n auto
 
 # The tests that need no library beyond these, on the lowest versions that pyproject.toml allows.
-CORE := conic convex_regression default_fit evidence exact formula glm noise numerics r_formulas saving
+CORE := fitting/test_default_fit fitting/test_exact fitting/test_glm fitting/test_violation \
+	formula/test_formula formula/test_r_formulas golden/test_golden inference/test_edf \
+	kernels/test_runtime losses/test_families noise/test_noise results/test_saving \
+	selection/test_acdc selection/test_evidence smoothing/test_smooth_curves solvers/test_conic \
+	solvers/test_outside terms/test_by_and_ordered terms/test_joint
 test-lowest: .venv-lowest/.ready
-	.venv-lowest/bin/python -m pytest -q -n auto -k "not mosek" $(CORE:%=tests/test_%.py)
+	.venv-lowest/bin/python -m pytest -q -n auto -k "not mosek" $(CORE:%=tests/%.py)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import pytest
 
 import shapegam as sg
 
-STORED = json.loads((Path(__file__).parent / "from_r" / "smooth_fits.json").read_text())
+STORED = json.loads((Path(__file__).parents[1] / "from_r" / "smooth_fits.json").read_text())
 TABLE = pd.DataFrame(STORED["table"])
 
 

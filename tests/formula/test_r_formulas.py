@@ -10,7 +10,7 @@ import pytest
 
 import shapegam as sg
 
-STORED = json.loads((Path(__file__).parent / "from_r" / "model_matrices.json").read_text())
+STORED = json.loads((Path(__file__).parents[1] / "from_r" / "model_matrices.json").read_text())
 TABLE = pd.DataFrame(STORED["table"])
 # These span the same columns as in R, but code them in patsy's way or with aliased ones.
 CODED_OTHERWISE = {"g:h", "(a + b):(g + h)", ". + factor(k)", "g + h + a %in% (g + h)"}

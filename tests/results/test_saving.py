@@ -12,7 +12,7 @@ import pytest
 import shapegam as sg
 from shapegam.results import saving
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 KINDS = [
     "smooth",
     "exact",
@@ -207,3 +207,12 @@ def test_curves_reproduce_the_link(table, rule, smooth):
     if rule == "raise":
         with pytest.raises(sg.InputError, match="outside its training range"):
             model.predict(beyond)
+
+
+def test_a_saved_joint_term_holds_no_training_point(table, tmp_path):
+    model = sg.fit("y ~ cvx(a, z)", table[:40])
+    model.save(tmp_path / "model.json")
+    loaded = sg.load(tmp_path / "model.json")
+    knots = json.loads((tmp_path / "model.json").read_text())["model"]["curves"][0]["knots"]
+    assert len(set(knots["values"])) == 2 and loaded.plot().axes
+    np.testing.assert_allclose(loaded.predict(table), model.predict(table), atol=1e-10)
