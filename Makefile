@@ -15,7 +15,8 @@ CORE := fitting/test_default_fit fitting/test_exact fitting/test_glm fitting/tes
 	formula/test_formula formula/test_r_formulas golden/test_golden inference/test_edf \
 	kernels/test_runtime losses/test_families noise/test_noise results/test_saving \
 	selection/test_acdc selection/test_evidence smoothing/test_smooth_curves solvers/test_conic \
-	solvers/test_outside terms/test_by_and_ordered terms/test_joint
+	solvers/test_outside terms/test_by_and_ordered terms/test_joint terms/test_long_factors \
+	test_extending
 test-lowest: .venv-lowest/.ready
 	.venv-lowest/bin/python -m pytest -q -n auto -k "not mosek" $(CORE:%=tests/%.py)
 

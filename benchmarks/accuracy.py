@@ -51,7 +51,7 @@ def simulation_table(which):
 def real_table():
     row = {}
     for name, table, response, family, shapes in real_tables():
-        jobs, law = folds(table, response, family, shapes), sg.families.resolve_family(family)
+        jobs, law = folds(table, response, family, shapes), sg.losses.resolve_loss(family)
 
         def deviance(k, link, jobs=jobs, law=law):
             return law.deviance(

@@ -46,7 +46,7 @@ def run_peer(peer, jobs, *, reuse=False, timeout=None):
     """Each job's result (`seconds`, `link` or `error`). Timings must not `reuse` earlier runs."""
     files = [job.folder() / f"{peer}.json" for job in jobs]
     pending = [str(file.parent) for file in files if not (reuse and file.exists())]
-    if peer.startswith(("sca", "mgcv")):
+    if peer.startswith(("sca", "mgcv", "bam")):
         command = [RSCRIPT, HERE / "peers" / "r_peer.R"]
     else:
         command = [PEERS / "python" / "bin" / "python", HERE / "peers" / "python_peer.py"]

@@ -13,7 +13,7 @@ warnings.simplefilter("ignore", sg.ShapeGAMWarning)
 
 
 def held_out(jobs, links):
-    family = sg.families.resolve_family(jobs[0].family)
+    family = sg.losses.resolve_loss(jobs[0].family)
     y, link = np.concatenate([job.test["y"] for job in jobs]), np.concatenate(links)
     return family.deviance(y[None], link[None], np.ones(len(y)))
 

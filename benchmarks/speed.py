@@ -261,7 +261,8 @@ def growth():
             "auto": partial(sg.fit, "y ~ auto(.)", data),
             "predict": partial(model.predict, data),
             "numpy.interp on each term": lambda m=model, d=data: [
-                np.interp(d[c], k.knots, k.values) for c, k in zip(d, m._model.curves, strict=False)
+                np.interp(d[c], k.knots, k.values)
+                for c, k in zip(d, m._model.effects, strict=False)
             ],
             "predict, one row": partial(model.predict, data[:1]),
             "default fit and summary": lambda t=task: str(fitting(t)()),
@@ -279,6 +280,34 @@ def growth():
         f"n=10,000,000, p=10: {time.perf_counter() - start:.1f} s, "
         f"{peak:,.0f} MB on top of a table of {table:,.0f} MB\n"
     )
+
+
+def long_factors():
+    rows = []
+    for family, n, levels in (
+        ("gaussian", 50_000, 1_000),
+        ("binomial", 50_000, 1_000),
+        ("gaussian", 200_000, 1_000),
+        ("gaussian", 250_000, 5_000),
+        ("gaussian", 1_000_000, 1_250),
+        ("gaussian", 1_000_000, 5_000),
+        ("binomial", 1_000_000, 5_000),
+    ):
+        task, rng = job(n, 4, family), np.random.default_rng(levels)
+        codes = rng.integers(levels, size=n)
+        data = task.train.assign(g=np.array([f"g{k}" for k in range(levels)])[codes])
+        if family == "gaussian":
+            data["y"] += rng.normal(0, 0.5, levels)[codes]
+        task = Job(task.shapes | {"g": "lin"}, family, data, data[:10])
+
+        def summarised(task=task):
+            return str(fitting(task)())
+
+        row = {"family": family, "n": f"{n:,}", "levels": f"{levels:,}"}
+        row |= {"fit": seconds(fitting(task), 4), "with summary": seconds(summarised, 4)}
+        peer = run_peer("bam", [task])[0]["seconds"] if levels <= 1_000 else "-"
+        rows.append(row | {"MB": megabytes(summarised), "bam's fit": peer})
+    print_table(rows, 2)
 
 
 def cores():
@@ -326,6 +355,7 @@ if __name__ == "__main__":
         "slope",
         "alone",
         "growth",
+        "long_factors",
         "cores",
         "startup",
     ]:

@@ -9,24 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from shapegam.curve import Array
+from shapegam.design.rebasing import orthonormalise
 from shapegam.errors import InputError, check_choice
-from shapegam.estimation.backends import SOLVERS, backend_for
-from shapegam.estimation.parametric import orthonormalise
-from shapegam.estimation.verdict import COV_TYPES
-from shapegam.families import resolve_family
+from shapegam.fitting.estimate import Options
+from shapegam.fitting.pipeline import fit_problem
+from shapegam.fitting.resampling import held_out_deviances
+from shapegam.fitting.smooth_model import with_pattern
+from shapegam.fitting.tracing import PENALTIES, PathOptions, Tracer, with_null_loss
 from shapegam.formula.folds import read_folds
 from shapegam.formula.frame import Frame, build_frame
-from shapegam.paths import PENALTIES, PathOptions, PathSolver, with_null_family
-from shapegam.pipeline import Options, fit_problem, with_labels
-from shapegam.resampling import held_out_deviances
+from shapegam.losses import resolve_loss
+from shapegam.noise.verdict import COV_TYPES
 from shapegam.results.cross_validation import CrossValidation
 from shapegam.results.fit import Fit, fit_of
 from shapegam.results.path import Path
 from shapegam.results.screening import Screening
 from shapegam.selection.acdc import screen
 from shapegam.selection.choose import METHODS
-from shapegam.shapes import MENUS
+from shapegam.solvers.backends import SOLVERS, backend_for
+from shapegam.support.arrays import Array
+from shapegam.terms.shapes import MENUS
 
 _GO_BETWEENS = ("shapegam", "sklearn", "joblib")
 _TIME_LIMIT, _Q = 60, 0.1
@@ -37,26 +39,23 @@ def _caller_scope() -> Mapping[str, Any]:
     caller = sys._getframe()
     while caller.f_back and caller.f_globals.get("__name__", "").partition(".")[0] in _GO_BETWEENS:
         caller = caller.f_back
-    return ChainMap(
-        dict(caller.f_locals) if caller.f_locals is not caller.f_globals else {}, caller.f_globals
-    )
+    own = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
+    return ChainMap(own, caller.f_globals)
 
 
 def _check_number(name: str, value: Any, optional: bool = False) -> None:
-    if not ((optional and value is None) or (isinstance(value, Real) and float(value) >= 0)) or (
-        optional and value == np.inf
-    ):
-        raise InputError(f"{name}={value!r} must be a number from 0 up{', or None' * optional}.")
+    valid = isinstance(value, Real) and float(value) >= 0 and not (optional and value == np.inf)
+    if not (valid or (optional and value is None)):
+        or_none = ", or None" if optional else ""
+        raise InputError(f"{name}={value!r} must be a number from 0 up{or_none}.")
 
 
-def _frame(formula: str, data: Any, family: Any, scope: Mapping[str, Any], **options: Any) -> Frame:
-    frame = build_frame(formula, data, resolve_family(family), scope, **options)
-    family = frame.problem.family
-    if frame.spec.terms and not family.canonical and family.glm.link.deriv(np.array([0.5]))[0] < 0:
+def _frame(formula: str, data: Any, family: Any, **options: Any) -> Frame:
+    frame = build_frame(formula, data, resolve_loss(family), _caller_scope(), **options)
+    if frame.spec.terms and not frame.problem.loss.increasing:
         raise InputError(
-            f"The {family.link_name} link is decreasing, "
-            "so it would turn every shape around. Use an "
-            "increasing link such as the log, which family='gamma' and 'tweedie' have."
+            f"The {frame.problem.loss.link_name} link is decreasing, so it would turn every shape "
+            "around. Use an increasing link such as the log, as family='gamma' and 'tweedie' do."
         )
     return frame
 
@@ -135,38 +134,23 @@ def fit(
         )
     if (cov_type == "cluster") != (groups is not None):
         raise InputError("cov_type='cluster' and groups= go together: give both, or neither.")
-    frame = _frame(
-        formula,
-        data,
-        family,
-        _caller_scope(),
-        weights=weights,
-        freq_weights=freq_weights,
-        missing=missing,
-        event=event,
-        groups=groups,
-        smooth=bool(smooth),
-    )
+    rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
+    frame = _frame(formula, data, family, groups=groups, smooth=bool(smooth), **rows)
     if frame.problem.groups is not None and not frame.problem.groups.any():
         raise InputError(
             "groups has one value in all rows; clustered errors need at least two clusters."
         )
-    searched = any(len(term.menu) > 1 for term in frame.spec.terms)
+    searched, open_terms = any(len(t.menu) > 1 for t in frame.spec.terms), "auto() and mono() terms"
     for name, idle, needs in (
-        (
-            "alpha",
-            alpha is not None and not searched,
-            "auto() and mono() terms; path() penalises others",
-        ),
-        ("method", method in ("misocp", "lasso") and not searched, "auto() and mono() terms"),
+        ("alpha", alpha is not None and not searched, f"{open_terms}; path() penalises others"),
+        ("method", method in ("misocp", "lasso") and not searched, open_terms),
         ("time_limit", time_limit != _TIME_LIMIT and method != "misocp", "method='misocp'"),
     ):
         if idle:
             raise InputError(f"{name}= would do nothing here: it is for {needs}.")
-    options = Options(
-        method, None if alpha is None else float(alpha), solver, float(time_limit), cov_type
-    )
-    return fit_of(frame, fit_problem(frame.problem, options), options)
+    alpha = None if alpha is None else float(alpha)
+    options = Options(method, alpha, solver, float(time_limit), cov_type)
+    return fit_of(frame, fit_problem(frame.problem, options))
 
 
 def _decreasing(name: str, values: Any) -> Array | None:
@@ -174,27 +158,16 @@ def _decreasing(name: str, values: Any) -> Array | None:
     if values is None:
         return None
     array = np.atleast_1d(values)
-    if (
-        array.ndim != 1
-        or array.dtype.kind not in "fiu"
-        or not (len(array) and np.isfinite(array).all() and array.min() >= 0)
-    ):
+    numbers = array.ndim == 1 and array.dtype.kind in "fiu" and len(array)
+    if not (numbers and np.isfinite(array).all() and array.min() >= 0):
         raise InputError(f"{name}={values!r:.60} must be a list of numbers from 0 up.")
     if name == "lambdas" and (not array[0] or (np.diff(array) > 0).any()):
         raise InputError(f"lambdas={values!r:.60} must start above 0 and never increase.")
     return array.astype(float)
 
 
-def _path(
-    frame: Frame,
-    alphas: Any,
-    penalty: str,
-    standardize: bool,
-    q: float,
-    lambdas: Any,
-    free_linear: bool,
-    solver: str,
-) -> Path:
+def _path(frame: Frame, alphas: Any, options: PathOptions) -> Path:
+    penalty, standardize, q, lambdas, free_linear, solver = vars(options).values()
     check_choice("penalty", penalty, PENALTIES)
     check_choice("solver", solver, SOLVERS)
     if not (isinstance(q, Real) and 0 < float(q) < 1):
@@ -210,22 +183,12 @@ def _path(
         raise InputError("q= sets the default weights, which lambdas= replaces. Give one of them.")
     if not standardize and penalty == "sup":
         raise InputError("standardize= would do nothing: a sup norm is free of a column's units.")
-    options = PathOptions(
-        penalty,
-        bool(standardize),
-        float(q),
-        _decreasing("lambdas", lambdas),
-        bool(free_linear),
-        solver,
-    )
-    frame, grid = (
-        replace(frame, problem=with_null_family(frame.problem)),
-        _decreasing("alphas", alphas),
-    )
-    tracer = PathSolver(frame.problem, options)
-    return Path(
-        frame, options, tracer.trace(None if grid is None else grid.tolist()), tracer.null.deviance
-    )
+    lambdas, grid = _decreasing("lambdas", lambdas), _decreasing("alphas", alphas)
+    options = PathOptions(penalty, bool(standardize), float(q), lambdas, bool(free_linear), solver)
+    frame = replace(frame, problem=with_null_loss(frame.problem))
+    tracer = Tracer(frame.problem, options)
+    points = tracer.trace(None if grid is None else grid.tolist())
+    return Path(frame, options, points, tracer.null.deviance)
 
 
 def path(
@@ -271,18 +234,9 @@ def path(
     >>> round(float(path.alphas[0]), 3)
     2.549
     """
-    frame = _frame(
-        formula,
-        data,
-        family,
-        _caller_scope(),
-        weights=weights,
-        freq_weights=freq_weights,
-        missing=missing,
-        event=event,
-        penalised=True,
-    )
-    return _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
+    rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
+    frame = _frame(formula, data, family, penalised=True, **rows)
+    return _path(frame, alphas, PathOptions(penalty, standardize, q, lambdas, free_linear, solver))
 
 
 def cross_validate(
@@ -320,26 +274,15 @@ def cross_validate(
     n_jobs
         The number of joblib workers; folds run on the active joblib backend.
     """
-    frame = _frame(
-        formula,
-        data,
-        family,
-        _caller_scope(),
-        weights=weights,
-        freq_weights=freq_weights,
-        missing=missing,
-        event=event,
-        groups=groups,
-        reserved=(folds,),
-        penalised=True,
-    )
+    rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
+    frame = _frame(formula, data, family, groups=groups, reserved=(folds,), penalised=True, **rows)
     for term in frame.spec.terms:
         if term.extrapolate == "raise":
             raise InputError(
                 f"{term.label} has extrapolate='raise', but some fold always holds out its ends."
             )
     pairs = read_folds(folds, frame, data, seed)
-    whole = _path(frame, alphas, penalty, standardize, q, lambdas, free_linear, solver)
+    whole = _path(frame, alphas, PathOptions(penalty, standardize, q, lambdas, free_linear, solver))
     problem = whole._frame.problem
     deviances = held_out_deviances(problem, whole._options, whole.alphas, pairs, n_jobs)
     weights = problem.prior_weights
@@ -369,19 +312,16 @@ def acdc(
     """
     check_choice("solver", solver, SOLVERS)
     _check_number("alpha", alpha, optional=True)
-    frame = _frame(
-        formula, data, "gaussian", _caller_scope(), weights=weights, missing=missing, all_open=True
-    )
-    problem = frame.problem
-    if not problem.variables or any(variable.joint for variable in problem.variables):
+    frame = _frame(formula, data, "gaussian", weights=weights, missing=missing, all_open=True)
+    problem, terms = frame.problem, [c for term in frame.problem.terms if (c := term.candidate())]
+    if not 0 < len(terms) == len(problem.terms):
         raise InputError("acdc() needs single columns to screen, as in 'y ~ x1 + x2' or 'y ~ .'.")
-    for term in frame.spec.terms:
-        if not term.columns and term.menu not in (MENUS["auto"], ("cvx",)):
+    for term, written in zip(terms, frame.spec.terms, strict=True):
+        if term.ordered and term.menu not in (MENUS["auto"], ("cvx",)):
             raise InputError(
                 f"acdc() tries each column as convex and then as concave, so it cannot honour the "
-                f"shapes of {term.function}({term.label}). Write {term.label} alone."
+                f"shapes of {written.function}({term.name}). Write {term.name} alone."
             )
-    adjusted, _ = with_labels(problem, ["zero"] * len(problem.variables))
-    rebased = orthonormalise(replace(adjusted, variables=problem.variables)).problem
+    adjusted = orthonormalise(with_pattern(problem, ["zero"] * len(terms))).problem
     backend = None if solver == "native" else backend_for(solver, problem)
-    return Screening(frame, screen(rebased, alpha, backend), solver)
+    return Screening(frame, screen(adjusted, terms, alpha, backend), solver)

@@ -77,7 +77,5 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 def check_choice(argument: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not among the choices."""
     if not isinstance(value, str | None) or value not in choices:
-        raise InputError(
-            f"{argument}={value!r} is not one of {listing(choices, 12)}."
-            + suggestion(value, choices)
-        )
+        hint = suggestion(value, choices)
+        raise InputError(f"{argument}={value!r} is not one of {listing(choices, 12)}.{hint}")

@@ -1,7 +1,5 @@
 """Test problems with known patterns, and how often a method recovers them."""
 
-from __future__ import annotations
-
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -13,10 +11,9 @@ import pandas as pd
 from scipy import special
 
 from shapegam.api import fit
-from shapegam.distributions import sample
 from shapegam.errors import InputError, ShapeGAMWarning, check_choice
-from shapegam.families import resolve_family
-from shapegam.progress import run_jobs
+from shapegam.losses import resolve_loss
+from shapegam.support.progress import run_jobs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,21 +27,18 @@ _CONVEX = (
 
 
 class Simulated(NamedTuple):
-    """A table with columns x1, x2, ... and y, the true labels, and the true linear predictor."""
+    """A table with columns x1, x2, ... and y, the true shapes, and the true linear predictor."""
 
     data: pd.DataFrame
     pattern: pd.Series
     link: pd.Series
 
 
-def _simulated(x: np.ndarray, y: np.ndarray, labels: Sequence[str], link: np.ndarray) -> Simulated:
+def _simulated(x: np.ndarray, y: np.ndarray, shapes: Sequence[str], link: np.ndarray) -> Simulated:
     names = [f"x{j + 1}" for j in range(len(x))]
     data = pd.DataFrame(np.vstack([x, y]).T, columns=[*names, "y"])
-    return Simulated(
-        data,
-        pd.Series(labels, pd.Index(names, name="term"), name="shape", dtype=object),
-        pd.Series(link),
-    )
+    pattern = pd.Series(shapes, pd.Index(names, name="term"), name="shape", dtype=object)
+    return Simulated(data, pattern, pd.Series(link))
 
 
 def _check_sizes(n: int, p: int, active: int) -> None:
@@ -78,14 +72,13 @@ def standard_problem(
     z = rng.standard_normal((p, n))
     for j in range(1, p):
         z[j] = correlation * z[j - 1] + np.sqrt(1 - correlation**2) * z[j]
-    x, labels, link = 2 * special.ndtr(z) - 1, ["zero"] * p, np.zeros(n)
+    x, shapes, link = 2 * special.ndtr(z) - 1, ["zero"] * p, np.zeros(n)
     for j in rng.choice(p, active, replace=False):
         sign, values = rng.choice([-1, 1]), _CONVEX[rng.integers(4)](x[j], rng.uniform(-0.4, 0.4))
         link += sign * 0.5 * (values - values.mean()) / values.std()
-        labels[j] = "cvx" if sign > 0 else "ccv"
-    return _simulated(
-        x, sample(resolve_family(family), link[None], np.ones(n), noise**2, rng)[0], labels, link
-    )
+        shapes[j] = "cvx" if sign > 0 else "ccv"
+    y = resolve_loss(family).sample(link[None], np.ones(n), noise**2, rng)[0]
+    return _simulated(x, y, shapes, link)
 
 
 def quadratic_problem(
@@ -108,8 +101,8 @@ def quadratic_problem(
             break
     x, chosen = rng.standard_normal((p, n)), rng.choice(p, active, replace=False)
     link = np.sum(x[chosen] * (q @ x[chosen]), axis=0)
-    labels = ["cvx" if j in chosen else "zero" for j in range(p)]
-    return _simulated(x, link + noise * rng.standard_normal(n), labels, link)
+    shapes = ["cvx" if j in chosen else "zero" for j in range(p)]
+    return _simulated(x, link + noise * rng.standard_normal(n), shapes, link)
 
 
 def _recovered(
@@ -120,9 +113,8 @@ def _recovered(
     data, truth, _ = standard_problem(n, p, **problem, seed=[seed, n, p, run])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ShapeGAMWarning)  # a wrong pattern is counted instead
-        return fit(
-            "y ~ auto(.)", data, family=problem["family"], method=method, **options
-        ).pattern.equals(truth)
+        model = fit("y ~ auto(.)", data, family=problem["family"], method=method, **options)
+        return model.pattern.equals(truth)
 
 
 def recovery(
@@ -152,25 +144,16 @@ def recovery(
     return table.assign(runs=runs, success=np.reshape(found, (len(grid), runs)).mean(axis=1))
 
 
-def plot_recovery(table: pd.DataFrame) -> Figure:
+def plot_recovery(table: pd.DataFrame) -> "Figure":
     """Success against n from `recovery`, with a line for each p and method."""
-    from shapegam.results.figures import panels  # imports matplotlib
+    from shapegam.results.plots.figures import panels  # imports matplotlib
 
     figure, (axes,) = panels(1, size=(5.6, 3.4))
     methods, sizes = list(table["method"].unique()), list(table["p"].unique())
     for (method, p), rows in table.groupby(["method", "p"], sort=False):
-        style = {
-            "color": f"C{methods.index(method)}",
-            "ls": ("-", "--", ":", "-.")[sizes.index(p) % 4],
-        }
-        axes.plot(
-            rows["n"],
-            rows["success"],
-            marker="o+xs"[methods.index(method) % 4],
-            mfc="none",
-            label=f"{method}, p = {p}",
-            **style,
-        )
+        k, dashes = methods.index(method), ("-", "--", ":", "-.")[sizes.index(p) % 4]
+        style = {"color": f"C{k}", "ls": dashes, "marker": "o+xs"[k % 4], "mfc": "none"}
+        axes.plot(rows["n"], rows["success"], label=f"{method}, p = {p}", **style)
     axes.set(xlabel="n", ylabel="share of runs with the whole pattern right", ylim=(-0.03, 1.03))
     axes.legend(frameon=False, fontsize=8.5)
     return figure

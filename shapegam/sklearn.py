@@ -15,8 +15,8 @@ from sklearn.utils.validation import (
 )
 
 from shapegam import api
-from shapegam.curve import Array
 from shapegam.errors import InputError
+from shapegam.support.arrays import Array
 
 _NOT_REPEATS = (
     "sample_weight is a prior weight. Read as repeated rows, a weight of 20 would count as 20 "
@@ -40,14 +40,8 @@ class _ShapeGAM(BaseEstimator):
             validate_data(self, x, reset=reset, skip_check_array=True)
             x = x if isinstance(x, pd.DataFrame) else x.to_pandas()
         else:
-            x = pd.DataFrame(
-                validate_data(
-                    self,
-                    x,
-                    reset=reset,
-                    ensure_all_finite="allow-nan" if self.missing == "level" else True,
-                )
-            )
+            finite = "allow-nan" if self.missing == "level" else True
+            x = pd.DataFrame(validate_data(self, x, reset=reset, ensure_all_finite=finite))
         names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(x.shape[1])])
         return x.set_axis(list(names), axis=1).reset_index(drop=True)
 
@@ -59,25 +53,12 @@ class _ShapeGAM(BaseEstimator):
         if isinstance(self.shapes, str):
             return "." if self.shapes == "lin" else f"{self.shapes}(.)"
         if not isinstance(self.shapes, dict) and len(self.shapes) != len(names):
-            raise InputError(
-                f"shapes has {len(self.shapes)} entries, but X has "
-                f"{len(names)} columns; give one for each."
-            )
-        pairs = (
-            self.shapes.items()
-            if isinstance(self.shapes, dict)
-            else zip(names, self.shapes, strict=True)
-        )
-        return " + ".join(
-            [
-                "1",
-                *(
-                    f"`{name}`" if shape == "lin" else f"{shape}(`{name}`)"
-                    for name, shape in pairs
-                    if shape != "zero"
-                ),
-            ]
-        )
+            sizes = f"shapes has {len(self.shapes)} entries, but X has {len(names)} columns"
+            raise InputError(f"{sizes}; give one for each.")
+        shapes = self.shapes
+        shapes = shapes if isinstance(shapes, dict) else dict(zip(names, shapes, strict=True))
+        kept = {f"`{name}`": shape for name, shape in shapes.items() if shape != "zero"}
+        return " + ".join(["1", *(x if f == "lin" else f"{f}({x})" for x, f in kept.items())])
 
     def _fit(self, table: pd.DataFrame, y: Any, sample_weight: Any, family: Any) -> Self:
         check_consistent_length(table, y)
@@ -91,17 +72,11 @@ class _ShapeGAM(BaseEstimator):
         response = "y"
         while response in table:
             response += "_"
-        options: dict[str, Any] = {
-            "method": self.method,
-            "alpha": self.alpha,
-            "smooth": self.smooth,
-            "missing": self.missing,
-        }
+        options = {name: getattr(self, name) for name in ("method", "alpha", "smooth", "missing")}
         table = table.assign(**{response: y})
         # One order for the rows, so that not even rounding depends on how they were shuffled.
-        order = np.argsort(
-            pd.util.hash_pandas_object(table.select_dtypes("number"), index=False).to_numpy()
-        )
+        hashes = pd.util.hash_pandas_object(table.select_dtypes("number"), index=False)
+        order = np.argsort(hashes.to_numpy())
         weights = None if sample_weight is None else sample_weight[order]
         formula = f"{response} ~ {self._right_side(list(table)[:-1])}"
         self.model_ = api.fit(formula, table.iloc[order], family=family, weights=weights, **options)
@@ -160,9 +135,8 @@ class ShapeGAMRegressor(RegressorMixin, _ShapeGAM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model."""
-        return self._fit(
-            self._table(X, reset=True), self._response(y, float), sample_weight, self.family
-        )
+        table = self._table(X, reset=True)
+        return self._fit(table, self._response(y, float), sample_weight, self.family)
 
     def predict(self, X: Any) -> Array:
         """The mean response."""
@@ -198,18 +172,15 @@ class ShapeGAMClassifier(ClassifierMixin, _ShapeGAM):
             raise InputError(
                 f"y has only one class, {self.classes_[0]!r}; a classifier needs two or more."
             )
-        return self._fit(
-            table, codes, sample_weight, "binomial" if len(self.classes_) == 2 else "multinomial"
-        )
+        family = "binomial" if len(self.classes_) == 2 else "multinomial"
+        return self._fit(table, codes, sample_weight, family)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, in the order of `classes_`."""
         chances = self._predict(X)
         if chances.ndim == 1:
             return np.column_stack([1 - chances, chances])
-        every = np.zeros(
-            (len(chances), len(self.classes_))
-        )  # a class of weight zero was not fitted
+        every = np.zeros((len(chances), len(self.classes_)))  # a class of weight 0 was not fitted
         every[:, list(self.model_._model.spec.classes)] = chances
         return every
 

@@ -1,10 +1,8 @@
 import _thread
-import ast
 import doctest
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import joblib
 import numpy as np
@@ -17,37 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import shapegam as sg
-from shapegam import progress
 from shapegam.sklearn import EXPECTED_FAILED_CHECKS, ShapeGAMClassifier, ShapeGAMRegressor
-
-PACKAGE = Path(sg.__file__).parent
-LAYERS = [
-    {"__init__", "sklearn", "simulate"},
-    {"api", "datasets"},
-    {"results"},
-    {"formula"},
-    {"uncertainty", "resampling", "comparison"},
-    {"paths"},
-    {"pipeline"},
-    {"selection"},
-    {"estimation"},
-    {"solvers"},
-    {"shapes", "curve", "families", "errors", "problem", "program", "distributions", "progress"},
-]
-
-
-def test_imports_run_only_down_the_layers():
-    depth = {name: k for k, layer in enumerate(LAYERS) for name in layer}
-    for file in PACKAGE.rglob("*.py"):
-        own = depth[file.relative_to(PACKAGE).parts[0].removesuffix(".py")]
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for first, *rest in (f"{prefix}{alias.name}".split(".") for alias in node.names):
-                    assert first != "shapegam" or depth[rest[0]] >= own, f"{file} imports {rest}"
-                    assert (
-                        first not in ("pandas", "patsy", "matplotlib") or own <= depth["formula"]
-                    ), file
+from shapegam.support import progress
 
 
 def test_heavy_libraries_load_only_when_used():

@@ -1,4 +1,4 @@
-# Runs scam, and mgcv's scasm and gam, on the jobs in a folder. See harness.py for the files.
+# Runs scam, and mgcv's scasm, gam and bam, on the jobs in a folder. See harness.py for the files.
 suppressMessages({library(scam); library(mgcv); library(jsonlite)})
 
 scam_basis <- c(inc = "mpi", dec = "mpd", cvx = "cx", ccv = "cv", inc_cvx = "micx",
@@ -11,7 +11,11 @@ ordinary_gam <- function(formula, family, data) {
   gam(formula, family = family, data = data, method = "REML")
 }
 
+# Its factors are random effects, which is mgcv's fast way with many levels.
+discrete_bam <- function(formula, family, data) bam(formula, family, data, discrete = TRUE)
+
 term <- function(peer, column, shape, distinct) {
+  if (peer == "bam") return(sprintf("s(%s, bs='%s')", column, if (shape == "lin") "re" else "cr"))
   if (shape == "lin") return(column)
   if (peer == "mgcv") return(sprintf("s(%s, k=%d)", column, min(10, distinct)))
   if (peer == "scam" || shape == "s") return(sprintf("s(%s, bs='%s')", column, scam_basis[shape]))
@@ -23,10 +27,10 @@ arguments <- commandArgs(trailingOnly = TRUE)
 peer <- arguments[1]
 for (folder in arguments[-1]) {
   job <- fromJSON(file.path(folder, "job.json"))
-  train <- read.csv(file.path(folder, "train.csv"))
+  train <- read.csv(file.path(folder, "train.csv"), stringsAsFactors = TRUE)
   distinct <- sapply(train[names(job$shapes)], function(x) length(unique(x)))
   terms <- mapply(term, peer, names(job$shapes), unlist(job$shapes), distinct)
-  fitter <- switch(peer, scam = scam, mgcv = ordinary_gam, scasm)
+  fitter <- switch(peer, scam = scam, mgcv = ordinary_gam, bam = discrete_bam, scasm)
   result <- tryCatch({
     seconds <- Inf
     for (i in seq_len(job$repeats)) {

@@ -38,15 +38,11 @@ def load(name: str, *, raw: bool = False) -> pd.DataFrame:
         Keep pima's impossible zeros, which otherwise load as missing.
     """
     check_choice("name", name, NAMES)
-    dtypes = {
-        column: pd.CategoricalDtype(levels) for column, levels in _LEVELS.get(name, {}).items()
-    }
+    dtypes = {key: pd.CategoricalDtype(levels) for key, levels in _LEVELS.get(name, {}).items()}
     with (resources.files(__name__) / "tables" / f"{name}.csv").open("rb") as file:
         table = pd.read_csv(file, dtype=dtypes)
     if name == "pima" and not raw:
-        table[_ZERO_MEANS_MISSING] = table[_ZERO_MEANS_MISSING].where(
-            table[_ZERO_MEANS_MISSING] != 0
-        )
+        table[_ZERO_MEANS_MISSING] = table[_ZERO_MEANS_MISSING].mask(table == 0)
     return table
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from shapegam.curve import Array
+from shapegam.support.arrays import Array
 
 
 class _Learner:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shapegam.curve import Array
 from shapegam.errors import FormulaError
 from shapegam.formula.table import Table
+from shapegam.support.arrays import Array
 
 _BATCHES = 1_000
 
@@ -24,7 +24,7 @@ def depends_on_batch(run: Callable[[Table], Any], table: Table) -> bool:
     for rows in np.array_split(firsts, min(len(firsts), _BATCHES)):
         parts = {name: column.at(rows) for name, column in columns.items()}
         # New rows need not list the categories that they lack.
-        few = {n: c.as_labels() for n, c in parts.items() if c.kind == "category"}
+        few = {n: c.as_levels() for n, c in parts.items() if c.kind == "category"}
         try:
             again = np.asarray(run(Table.of(parts | few)))
         except FormulaError:

@@ -1,11 +1,12 @@
 """From a parsed formula to features, parametric blocks and shape terms."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from shapegam.curve import Array
+from shapegam.constants import SPARSE_CELLS, SPARSE_COLUMNS
 from shapegam.errors import FormulaError, InputError
 from shapegam.formula import features
 from shapegam.formula.coding import code_terms
@@ -17,6 +18,8 @@ from shapegam.formula.syntax import Atom
 from shapegam.formula.table import Table
 from shapegam.formula.terms import Parsed, Request
 from shapegam.formula.training import train
+from shapegam.support.arrays import Array
+from shapegam.terms import TERMS
 
 MAX_LEVELS = 5_000
 _COMMON = 20  # rows
@@ -48,18 +51,16 @@ class Builder:
         expression, contrasted = train(self.expressions[atom], self.table, self.repeats)
         column = expression.evaluate(self.table)
         if numeric:
-            feature = _ordered(
-                expression, column, levels or (contrasted and contrasted.levels), numeric
-            )
+            levels = levels or (contrasted and contrasted.levels)
+            feature = _ordered(expression, column, levels, numeric)
         elif contrasted:
             feature = features.factor(expression, column, contrasted.levels)
             self.contrasts[len(self.features)] = contrasted.contrast
-        elif column.labelled:
-            column = column if column.kind == "boolean" else column.as_labels()
+        elif column.has_levels:
+            column = column if column.kind == "boolean" else column.as_levels()
             if not (atom in self._groupers and features.whole_labels(column)):
-                features.check_factor(
-                    expression.label, self._counted(column), atom in self.parsed.dotted
-                )
+                by_dot = atom in self.parsed.dotted
+                features.check_factor(expression.label, self._counted(column), by_dot)
             if column.kind == "text":
                 features.check_spelling(expression.label, self._counted(column))
             feature = features.factor(expression, column, column.levels)
@@ -73,9 +74,8 @@ class Builder:
             features.check_not_row_number(expression.label, self._counted(column))
         values = feature.numbers(column, self.table).copy()  # the user may edit the table later
         if self.rules[atom] == "level":
-            feature = features.with_missing_level(
-                feature, values, feature.kind == "factor" and not numeric, self.repeats
-            )
+            as_level = feature.kind == "factor" and not numeric
+            feature = features.with_missing_level(feature, values, as_level, self.repeats)
         self.features.append(feature)
         self.values.append(values)
         return self.known.setdefault((atom, bool(numeric)), len(self.features) - 1)
@@ -87,46 +87,41 @@ class Builder:
         times = np.minimum(self.repeats, _COMMON).astype(np.intp)
         return replace(column, values=np.repeat(column.values, times, axis=0))
 
-    def plan(self, classes: tuple[Any, ...], smooth: bool) -> tuple[list[Block], list[ShapeTerm]]:
-        """The parametric blocks, and a shape term for each request, level and class."""
-        parametric = [()] * self.parsed.intercept + [
-            tuple(map(self._feature, term)) for term in self.parsed.parametric
-        ]
+    def plan(self, classes: tuple[Any, ...], smooth: bool, dense: bool) -> dict[str, Any]:
+        """The `Spec` fields of the right side, with a term for each request, level and class."""
+        parametric: list[tuple[int, ...]] = [()] if self.parsed.intercept else []
+        parametric += [tuple(map(self._feature, term)) for term in self.parsed.parametric]
         planned: list[ShapeTerm] = []
         optional = {}
         for request in self.parsed.requests:
-            first = request.arguments[0]
-            if request.by_dot and self.table[first.tokens[0].column].labelled:
-                feature = self._feature(first)
-                parametric.append((feature,))
-                if (
-                    len(request.menu) > 1
-                    and "zero" in request.menu
-                    and len(self.features[feature].levels) > 1
-                ):
-                    optional[len(planned)] = feature
-                    planned.append(
-                        ShapeTerm(label_of(first), request.function, (feature,), ("zero", "lin"))
-                    )
+            first, menu = request.arguments[0], request.menu
+            if request.by_dot and self.table[first.tokens[0].column].has_levels:
+                parametric.append(own := (self._feature(first),))
+                if len(menu) > 1 and "zero" in menu and len(self.features[own[0]].levels) > 1:
+                    optional[own] = len(planned)
+                    named = "whole factor", label_of(first), request.function
+                    planned.append(ShapeTerm(*named, own, ("zero", "lin")))
             else:
                 multipliers = {term.by for term in planned} if request.by else set()
                 planned += self._shape_terms(request, smooth, parametric, multipliers)
-        widths = [1 if values.ndim == 1 else values.shape[1] for values in self.values]
-        blocks = code_terms(list(dict.fromkeys(parametric)), self.features, widths, self.contrasts)
-        blocks += self._indicators()
+        nobs = self.table.n if self.repeats is None else self.repeats.sum()
+        widest = np.inf if dense else max(SPARSE_COLUMNS, SPARSE_CELLS / nobs)
+        # Selection drops a factor by its dense columns.
+        limits = {term: np.inf if term in optional else widest for term in parametric}
+        blocks = code_terms(limits, self.features, self.values, self.contrasts) + self._indicators()
         if not any(all(self.features[f].kind == "factor" for f in term) for term in parametric):
             planned = _with_a_level(planned)
         owners = [block.features for block in blocks for _ in block.names]
-        for at, feature in optional.items():
-            columns = tuple(j for j, owner in enumerate(owners) if owner == (feature,))
+        for own, at in optional.items():
+            columns = tuple(j for j, owner in enumerate(owners) if owner == own)
             planned[at] = replace(planned[at], columns=columns)
         if classes:
-            planned = [
-                replace(term, label=f"{term.label}[{name}]", output=k)
-                for term in planned
-                for k, name in enumerate(classes)
-            ]
-        return blocks, planned
+            each = product(planned, enumerate(classes))
+            planned = [replace(t, label=f"{t.label}[{name}]", output=k) for t, (k, name) in each]
+        dotted = [f for (atom, _), f in self.known.items() if atom in self.parsed.dotted]
+        parts: Any = self.features, blocks, planned, self.offsets, dotted
+        names = "features", "blocks", "terms", "offsets", "dotted"
+        return dict(zip(names, map(tuple, parts), strict=True), smooth=smooth)
 
     def _shape_terms(
         self,
@@ -135,37 +130,29 @@ class Builder:
         parametric: list[tuple[int, ...]],
         multipliers: set[int | None],
     ) -> list[ShapeTerm]:
-        options = request.options
+        options, function = request.options, request.function
         levels = options.get("levels")
-        arguments = tuple(
-            self._feature(atom, request.function, levels) for atom in request.arguments
-        )
+        arguments = tuple(self._feature(a, request.function, levels) for a in request.arguments)
         label = ",".join(self._short_label(f) for f in arguments)
-        term = ShapeTerm(
-            label,
-            request.function,
-            arguments,
-            request.menu,
-            extrapolate=options.get("extrapolate", "linear"),
-            smooth=options.get("smooth", smooth),
-            knots=options.get("knots"),
-            sp=options.get("sp"),
-            may_escape=request.function == "auto" and "shapes" not in options,
-        )
+        smooth = options.get("smooth", smooth)
+        kind = "joint planes" if len(arguments) > 1 else "smooth curve" if smooth else "exact curve"
+        given: Any = {
+            name: options[name] for name in ("extrapolate", "knots", "sp") if name in options
+        }
+        given |= {"smooth": smooth, "may_escape": function == "auto" and "shapes" not in options}
+        kind = function if function in TERMS else kind
+        term = ShapeTerm(kind, label, function, arguments, request.menu, **given)
         if request.by is None:
             return [term]
         by = self._feature(request.by)
         label += f":{self._short_label(by)}"
         if self.features[by].kind != "factor":
             # The curve's level is the multiplier's main effect, which one term can hold.
-            return [
-                replace(term, label=label, by=by, centred=(by,) in parametric or by in multipliers)
-            ]
+            centred = (by,) in parametric or by in multipliers
+            return [replace(term, label=label, by=by, centred=centred)]
         parametric.append((by,))
-        return [
-            replace(term, label=f"{label}[{level}]", by=by, level=code)
-            for code, level in enumerate(self.features[by].levels)
-        ]
+        named = enumerate(f"{label}[{level}]" for level in self.features[by].levels)
+        return [replace(term, label=name, by=by, level=code) for code, name in named]
 
     def _short_label(self, feature: int) -> str:
         expression = self.features[feature].expression
@@ -173,10 +160,9 @@ class Builder:
 
     def _indicators(self) -> list[Block]:
         """A column for each predictor whose missing values are not a level already."""
+        filled = ((f, each) for f, each in enumerate(self.features) if each.fill is not None)
         wanted = {
-            f"{feature.label}[missing]": f
-            for f, feature in enumerate(self.features)
-            if feature.fill is not None and features.MISSING_LEVEL not in feature.levels
+            f"{e.label}[missing]": f for f, e in filled if features.MISSING_LEVEL not in e.levels
         }
         return [Block(name, (name,), (f,), (None,), indicator=True) for name, f in wanted.items()]
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shapegam.curve import Array
 from shapegam.errors import InputError, listing
+from shapegam.support.arrays import Array
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
@@ -36,7 +36,7 @@ class Column:
     exact: Array | None = None
 
     @property
-    def labelled(self) -> bool:
+    def has_levels(self) -> bool:
         """Whether the values are codes."""
         return self.kind not in ("number", "date", "duration")
 
@@ -59,13 +59,11 @@ class Column:
         if form == self.form or np.isnan(self.values).all():
             return self
         if kind in ("category", "ordered"):
-            labels = self.as_labels()
+            labels = self.as_levels()
             unseen = tuple(level for level in labels.levels if level not in levels)
             if unseen and kind == "ordered":
-                raise InputError(
-                    f"{name} has the level {unseen[0]!r}, which has no place in its order, "
-                    f"{listing(levels)}."
-                )
+                why = f"has no place in its order, {listing(levels)}"
+                raise InputError(f"{name} has the level {unseen[0]!r}, which {why}.")
             places = [(levels + unseen).index(level) for level in labels.levels]
             return _coded(np.array([*places, -1])[labels.codes()], levels + unseen, kind)
         if (kind == "text") != any(isinstance(level, str) for level in self.levels):
@@ -79,9 +77,9 @@ class Column:
         """Integer codes, with -1 for missing."""
         return np.nan_to_num(self.values, nan=-1).astype(np.intp)
 
-    def as_labels(self) -> "Column":
+    def as_levels(self) -> "Column":
         """Codes into the levels that occur."""
-        if not self.labelled:
+        if not self.has_levels:
             codes, levels = pd.factorize(self.series(), sort=True)
             return _coded(codes, [plain(level) for level in levels], "category")
         codes = self.codes()
@@ -94,7 +92,7 @@ class Column:
         if self.exact is not None:
             whole = pd.Series(self.exact, dtype=object, copy=True)
             return whole if np.isnan(self.values).any() else whole.infer_objects()
-        if not self.labelled:
+        if not self.has_levels:
             series = pd.Series(from_days(self.values, self.kind), copy=True)
             return series.dt.tz_localize("UTC").dt.tz_convert(self.zone) if self.zone else series
         if self.kind == "boolean" and not np.isnan(self.values).any():
@@ -116,11 +114,9 @@ def plain(level: Any) -> Any:
     level = level.item() if isinstance(level, np.number | np.bool_) else level
     if isinstance(level, float) and level.is_integer():
         return int(level)
-    return (
-        level
-        if isinstance(level, int | float)
-        else unicodedata.normalize("NFC", _INVISIBLE.sub("", str(level))).strip()
-    )
+    if isinstance(level, int | float):
+        return level
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", str(level))).strip()
 
 
 def _coded(codes: Array, levels: Any, kind: str) -> Column:
@@ -185,13 +181,11 @@ def read_column(raw: Any, name: str) -> Column:
     if present.empty:
         return Column(np.full(len(series), np.nan))
     if held in _NUMBERS:
-        return _numbers(
-            series.to_numpy(float, na_value=np.nan), series if held == "integer" else None
-        )
+        whole = series if held == "integer" else None
+        return _numbers(series.to_numpy(float, na_value=np.nan), whole)
     if held == "boolean":
-        return Column(
-            series.astype("boolean").to_numpy(float, na_value=np.nan), held, (False, True)
-        )
+        values = series.astype("boolean").to_numpy(float, na_value=np.nan)
+        return Column(values, held, (False, True))
     if held in ("datetime64", "datetime", "date"):
         moments = pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None)
         zone = getattr(series.infer_objects().dtype, "tz", None)

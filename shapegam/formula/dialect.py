@@ -23,15 +23,12 @@ def _bracketed(pieces: Iterator[str], opener: str) -> str:
     for piece in pieces:
         if piece == CLOSERS.get(opener):
             break
-        items.append(
-            piece + _bracketed(pieces, piece) + CLOSERS[piece] if piece in CLOSERS else piece
-        )
+        inside = _bracketed(pieces, piece) + CLOSERS[piece] if piece in CLOSERS else ""
+        items.append(piece + inside)
     # A colon is a slice, a key or a lambda's where Python has one, and otherwise R's range.
     separators = (",", "=", ":") if opener in ("[", "{") or "lambda" in items else (",", "=")
     parts = groupby(items, separators.__contains__)
-    return " ".join(
-        " ".join(part) if separator else _logical(list(part)) for separator, part in parts
-    )
+    return " ".join(" ".join(part) if between else _logical(list(part)) for between, part in parts)
 
 
 def _logical(items: list[str]) -> str:

@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError, ShapeGAMError, suggestion
 from shapegam.formula.batches import depends_on_batch
 from shapegam.formula.column import Column, Form, read_column
@@ -34,7 +33,8 @@ from shapegam.formula.vocabulary import (
     TRAINING_ONLY,
     Contrasted,
 )
-from shapegam.shapes import MENUS, SHAPES
+from shapegam.support.arrays import Array
+from shapegam.terms.shapes import MENUS, SHAPES
 
 _PASS_NAN = ("I", "abs", "exp", "log", "log1p", "sqrt", "_count")
 
@@ -46,24 +46,14 @@ def restored(kind: type, state: Mapping[str, Any]) -> Any:
     return transform
 
 
-@dataclass(frozen=True)
-class _Transform:
-    """Unpickles as its transform, which itself refuses to be pickled."""
+class _Call:
+    """Unpickles as the result of a call, for what plain pickle refuses."""
 
-    transform: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return restored, (type(self.transform), vars(self.transform))
-
-
-@dataclass(frozen=True)
-class _Pickled:
-    """Unpickles as its value, which cloudpickle carries."""
-
-    value: Any
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return cloudpickle.loads, (cloudpickle.dumps(self.value),)
+        return self.function, self.arguments
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,17 +89,10 @@ class Expression:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot take lambdas or functions from a notebook.
-        outside: Any = _Pickled(self.outside) if self.outside else {}
-        return Expression, (
-            self.label,
-            self.source,
-            self.columns,
-            tuple(map(_Transform, self.learnt)),
-            outside,
-            not self.rowwise,
-            None,
-            self.forms,
-        )
+        outside = _Call(cloudpickle.loads, cloudpickle.dumps(self.outside))
+        learnt = tuple(_Call(restored, type(each), vars(each)) for each in self.learnt)
+        own = self.label, self.source, self.columns, learnt
+        return Expression, (*own, outside, not self.rowwise, None, self.forms)
 
     @cached_property
     def bare(self) -> bool:
@@ -122,11 +105,8 @@ class Expression:
     def run(self, table: Table) -> Any:
         """The raw value."""
         names = FUNCTIONS | dict(self.outside)
-        names |= {
-            "Q": lambda name: self._column(table, name).series(),
-            "learnt": self.learnt,
-            "__builtins__": {},
-        }
+        names["Q"] = lambda name: self._column(table, name).series()
+        names |= {"learnt": self.learnt, "__builtins__": {}}
         try:
             with np.errstate(all="ignore"):  # the caller names the offending value instead
                 return eval(_compiled(self.source), names)
@@ -135,9 +115,8 @@ class Expression:
         except Exception as error:
             texts = [name for name in self.columns if table[name].kind == "text"]
             hint = "".join(f" {c!r} holds text such as {table[c].levels[0]!r}." for c in texts)
-            cause = re.sub(
-                r"\S+\(\) got an unexpected keyword argument", "there is no option", str(error)
-            )
+            unexpected = r"\S+\(\) got an unexpected keyword argument"
+            cause = re.sub(unexpected, "there is no option", str(error))
             raise FormulaError(f"Cannot compute {self.label}: {cause}.{hint}") from error
 
     @cached_property
@@ -192,8 +171,7 @@ class Expression:
         """Raise the error for a value that cannot be used."""
         inputs = ", ".join(f"{name} = {table[name].series()[row]}" for name in self.columns)
         raise InputError(
-            f"{self.label} is {what} in row {table.index[row : row + 1].tolist()[0]!r}, "
-            f"where {inputs}. "
+            f"{self.label} is {what} in row {table.label(row)!r}, where {inputs}. "
             "Every value must be finite: correct that row, or set it to missing."
         )
 
@@ -223,22 +201,15 @@ def label_of(atom: Atom) -> str:
     if len(atom.tokens) == 1:
         return atom.tokens[0].text
     # patsy's printer knows only Python's tokens.
-    hidden = {
-        k
-        for k, t in enumerate(atom.tokens)
-        if t.column
-        or t.text in ("!", "&&", "||", "$")
-        or (len(t.text) > 1 and t.text[0] == "%")
-        or t.text[-1:] == "L"
-    }
+    foreign = re.compile(r"!|&&|\|\||\$|%.+|.*L", re.DOTALL)
+    hidden = {k for k, t in enumerate(atom.tokens) if t.column or foreign.fullmatch(t.text)}
     stand_ins = " ".join(f"_{k}_" if k in hidden else t.text for k, t in enumerate(atom.tokens))
     try:
         label = patsy.EvalFactor(stand_ins).name()
     except (patsy.PatsyError, tokenize.TokenError):
         label = stand_ins
-    return re.sub(
-        r"_(\d+)_", lambda m: atom.tokens[int(m[1])].text if int(m[1]) in hidden else m[0], label
-    )
+    typed = {str(k): atom.tokens[k].text for k in hidden}
+    return re.sub(r"_(\d+)_", lambda match: typed.get(match[1], match[0]), label)
 
 
 def untrained(atom: Atom, table: Table, scope: Mapping[str, Any]) -> Expression:
@@ -277,12 +248,8 @@ def _resolve(
         return name
     own = FUNCTIONS | TRAINING_ONLY
     value = scope.get(root, _resolve)
-    overridden = (
-        callable(value)
-        and not isinstance(value, np.ufunc | type)
-        and root in scope
-        and root not in ("C", "I")
-    )
+    is_function = callable(value) and not isinstance(value, np.ufunc | type)
+    overridden = is_function and root in scope and root not in ("C", "I")
     if root in own and not overridden and (called or dot or root not in scope):
         if root in TRAINING_ONLY:
             outside[root] = own[root]
@@ -303,10 +270,8 @@ def _resolve(
         raise FormulaError(f"{name}() cannot be used here. {ADVICE[name]}")
     elif called and (not dot or root in ("as", "is")):
         known = [*list(SHAPES)[2:], *MENUS, "offset", *(each for each in own if each[0] != "_")]
-        raise FormulaError(
-            f"There is no function {name}().{suggestion(root, known)} "
-            f"Shapes are {', '.join(known[:11])}."
-        )
+        hint = f"{suggestion(root, known)} Shapes are {', '.join(known[:11])}."
+        raise FormulaError(f"There is no function {name}().{hint}")
     else:
         raise table.unknown(name)
     return name
@@ -342,9 +307,8 @@ def not_on_the_list(expression: Expression) -> str:
             owner = ast.unparse(node.value)
             if owner == "np":
                 return "" if node.attr in NUMPY_FUNCTIONS else ast.unparse(node)
-            if node.attr == "transform" and owner in map(
-                "learnt[{}]".format, range(len(expression.learnt))
-            ):
+            learnt = map("learnt[{}]".format, range(len(expression.learnt)))
+            if node.attr == "transform" and owner in learnt:
                 return ""
             return check(node.value) if node.attr in METHODS else f".{node.attr}"
         if not isinstance(node, _ARITHMETIC):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from shapegam.curve import Array
 from shapegam.errors import InputError, ShapeGAMWarning, listing, suggestion, warn
 from shapegam.formula.column import Column, from_days, plain
 from shapegam.formula.expressions import Expression
 from shapegam.formula.table import Table
+from shapegam.support.arrays import Array
 
 MISSING_LEVEL = "(missing)"
 
@@ -52,13 +52,10 @@ class Feature:
     def numbers(self, column: Column, table: Table) -> Array:
         """Numbers for the evaluated expression."""
         if self.kind == "factor":
-            return self._codes(column if column.labelled else column.as_labels())
+            return self._codes(column if column.has_levels else column.as_levels())
         if column.kind != self.kind:
-            if (
-                column.kind in ("category", "ordered", "boolean")
-                and self.kind == "number"
-                and not any(isinstance(v, str) for v in column.levels)
-            ):
+            coded = column.kind in ("category", "ordered", "boolean") and self.kind == "number"
+            if coded and not any(isinstance(level, str) for level in column.levels):
                 column = Column(np.array([*column.levels, np.nan], dtype=float)[column.codes()])
             elif not np.isnan(column.values).all():
                 raise not_numbers(self.label, column, self.kind)
@@ -68,9 +65,8 @@ class Feature:
 
     def _codes(self, column: Column) -> Array:
         place = {level: float(code) for code, level in enumerate(self.levels)}
-        codes = np.array([*(place.get(level, -1.0) for level in column.levels), np.nan])[
-            column.codes()
-        ]
+        known = [place.get(level, -1.0) for level in column.levels]
+        codes = np.array([*known, np.nan])[column.codes()]
         if (codes < 0).any():
             unseen = column.levels[int(column.values[np.argmax(codes < 0)])]
             raise InputError(
@@ -88,11 +84,10 @@ class Feature:
 
 def not_numbers(label: str, column: Column, wanted: str = "number") -> InputError:
     """The error for a column that should have held numbers."""
-    if not column.labelled:
+    if not column.has_levels:
         return InputError(f"{label} holds {column.kind}s, but the model was fitted on {wanted}s.")
-    texts = [level for level in column.as_labels().levels if isinstance(level, str)] or list(
-        column.levels
-    )
+    texts = [level for level in column.as_levels().levels if isinstance(level, str)]
+    texts = texts or list(column.levels)
     odd = next((text for text in texts if not re.fullmatch(r"[-+]?[\d.]+", str(text))), texts[0])
     if wanted == "date" or _DATE_LIKE.fullmatch(str(odd)):
         advice = "Convert dates with pd.to_datetime."
@@ -112,19 +107,14 @@ def mostly_numbers(column: Column) -> bool:
     sample = np.flatnonzero(counts)[:: 1 + len(counts) // 500]
     texts = [str(column.levels[k]) for k in sample]
     numeric = np.array([bool(_NUMBER_LIKE.fullmatch(t) or _DATE_LIKE.fullmatch(t)) for t in texts])
-    return bool(len(texts)) and (
-        numeric.mean() > 0.7 or np.average(numeric, weights=counts[sample]) > 0.9
-    )
+    return bool(texts) and (numeric.mean() > 0.7 or np.average(numeric, None, counts[sample]) > 0.9)
 
 
 def check_factor(label: str, column: Column, by_dot: bool) -> None:
     """Refuse a factor that was not asked for and is more likely numbers or names."""
     count, rows = len(column.levels), len(column.values)
-    if (
-        (column.kind == "text" or count > 100)
-        and mostly_numbers(column)
-        and isinstance(column.levels[-1], str)
-    ):
+    suspect = column.kind == "text" or count > 100
+    if suspect and mostly_numbers(column) and isinstance(column.levels[-1], str):
         raise not_numbers(label, column)
     one_a_row = count > max(rows / 2, 10) or count == rows > 4
     if (by_dot and count > 100) or (one_a_row and (by_dot or column.kind == "text")):
@@ -166,11 +156,8 @@ def check_spelling(label: str, column: Column) -> None:
 def check_not_row_number(name: str, column: Column) -> None:
     """Refuse a numeric ID that `.` would take in."""
     values = column.values
-    if (
-        _ID_NAME.fullmatch(name)
-        and len(np.unique(values)) == len(values)
-        and not (values % 1).any()
-    ):
+    distinct = _ID_NAME.fullmatch(name) and len(np.unique(values)) == len(values)
+    if distinct and not (values % 1).any():
         raise InputError(
             f"{name!r} has a different whole number in every row, such as {values[0]:.0f}, like "
             f"an ID. Leave it out with - `{name}`, or name it as a term of its own."
@@ -179,7 +166,7 @@ def check_not_row_number(name: str, column: Column) -> None:
 
 def factor(expression: Expression, column: Column, levels: Sequence[Any] | None = None) -> Feature:
     """The feature of a factor, with the given levels or those that occur."""
-    found = column.as_labels().levels
+    found = column.as_levels().levels
     if levels is not None:  # R's users quote levels that are numbers
         by_name = {str(level): level for level in found}
         found = tuple(by_name.get(str(plain(level)), plain(level)) for level in levels)
@@ -195,10 +182,8 @@ def with_missing_level(
     if np.isnan(values).all():
         raise InputError(f"{feature.label} is missing in every row; leave it out.")
     if as_level:
-        return replace(
-            feature, levels=(*feature.levels, MISSING_LEVEL), fill=float(len(feature.levels))
-        )
+        levels = feature.levels
+        return replace(feature, levels=(*levels, MISSING_LEVEL), fill=float(len(levels)))
     counts = np.ones(len(values)) if repeats is None else repeats
-    return replace(
-        feature, fill=float(np.nansum(counts * values.T) / np.sum(counts * ~np.isnan(values.T)))
-    )
+    mean = np.nansum(counts * values.T) / np.sum(counts * ~np.isnan(values.T))
+    return replace(feature, fill=float(mean))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from shapegam.curve import Array
+from shapegam.design.problem import written_out
 from shapegam.errors import InputError
 from shapegam.formula.frame import Frame
 from shapegam.formula.table import Table
-from shapegam.problem import written_out
+from shapegam.support.arrays import Array
 
 
 def _shuffled(frame: Frame, count: int, seed: int) -> list[tuple[Array, Array]]:
@@ -86,7 +86,7 @@ def _given_pairs(folds: Any, frame: Frame, data: Any) -> list[tuple[Array, Array
         place = np.where(frame.used, np.cumsum(frame.used) - 1, -1)
         pairs = [(place[np.asarray(train)], place[np.asarray(test)]) for train, test in folds]
         return [(train[train >= 0], test[test >= 0]) for train, test in pairs]
-    labels = Table(data).vector(folds, "folds").as_labels().values[frame.used]
+    labels = Table(data).vector(folds, "folds").as_levels().values[frame.used]
     if np.isnan(labels).any():
         raise InputError("folds is missing in some rows; give every row a fold.")
     return _by_label(labels)

@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shapegam.curve import Array
+from shapegam.design.problem import Problem
 from shapegam.errors import FormulaError, InputError, check_choice, listing
-from shapegam.families import Family
 from shapegam.formula.builder import Builder
 from shapegam.formula.expressions import Expression, label_of, untrained
 from shapegam.formula.response import read_response, read_trials, read_weights
-from shapegam.formula.spec import Rows, Spec
+from shapegam.formula.rows import Rows
+from shapegam.formula.spec import Spec
 from shapegam.formula.syntax import Atom
 from shapegam.formula.table import Table
-from shapegam.formula.tally import is_tally
+from shapegam.formula.tally import mark_tally
 from shapegam.formula.terms import MISSING_RULES, Parsed, parse
 from shapegam.formula.training import train
-from shapegam.problem import Problem
-
-MAX_CELLS = 400_000_000
+from shapegam.losses import Loss
+from shapegam.support.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +35,16 @@ class Frame:
     incomplete: int
     unweighted: int
 
+    @property
+    def nobs(self) -> int:
+        """The number of observations."""
+        return self.problem.nobs
+
 
 def build_frame(
     formula: str,
     data: Any,
-    family: Family,
+    family: Loss,
     scope: Mapping[str, Any],
     *,
     weights: Any = None,
@@ -75,57 +79,32 @@ def build_frame(
         trials = replace(untrained(parsed.trials, whole, scope), label=parsed.response_label)
         expressions[parsed.response] = replace(expressions[parsed.response], label=trials.label)
         prior = prior * read_trials(trials, whole, family, event)
-    clusters = None if groups is None else whole.vector(groups, "groups").as_labels().values
-    lacking = {"the weights": np.isnan(prior + counts)} | (
-        {} if clusters is None else {"the groups": np.isnan(clusters)}
-    )
+    clusters = None if groups is None else whole.vector(groups, "groups").as_levels().values
+    lacking = {"the weights": np.isnan(prior + counts)}
+    lacking |= {} if clusters is None else {"the groups": np.isnan(clusters)}
     weighted = (prior != 0) & (counts != 0)
     used, gaps = _mask(whole, expressions, rules, missing, lacking, weighted, parsed.response)
     table, repeats = whole.take(used), None if freq_weights is None else counts[used]
 
     trained, contrasted = train(expressions[parsed.response], table, repeats)
-    response, y, classes = read_response(
-        trained,
-        contrasted and contrasted.levels,
-        table,
-        family,
-        event,
-        weights is not None or trials is not None,
-    )
+    levels = contrasted and contrasted.levels
+    has_weights = weights is not None or trials is not None
+    response, y, classes = read_response(trained, levels, table, family, event, has_weights)
     builder = Builder(parsed, table, expressions, rules, repeats)
     modelled = classes[:-1] if family.name == "multinomial" else ()
-    blocks, terms = builder.plan(modelled, smooth)
-    spec = Spec(
-        formula,
-        response,
-        classes,
-        tuple(builder.features),
-        tuple(blocks),
-        tuple(terms),
-        tuple(builder.offsets),
-        tuple(f for (atom, _), f in builder.known.items() if atom in parsed.dotted),
-        weights if isinstance(weights, str) else None,
-        groups if isinstance(groups, str) else None,
-        smooth,
-        freq_weights if isinstance(freq_weights, str) else None,
-        trials,
-        gaps,
-        tuple(name for name, given in vectors.items() if not isinstance(given, str | None)),
-    )
-    if len(spec.names) * table.n > MAX_CELLS:
-        raise InputError(
-            f"{len(spec.names):,} parametric columns on {table.n:,} rows exceed the limit of "
-            f"{MAX_CELLS:,} cells. Use fewer levels, interactions or rows."
-        )
+    fields = builder.plan(modelled, smooth, dense=penalised or all_open)
+    fields |= {key: given if isinstance(given, str) else None for key, given in vectors.items()}
+    fields["unnamed"] = tuple(key for key, v in vectors.items() if not isinstance(v, str | None))
+    spec = Spec(formula, response, classes, modelled, trials=trials, lacking=gaps, **fields)
     rows = Rows(spec, table.n, None, dict(enumerate(builder.values)))
     clusters = None if clusters is None else clusters[used]
     problem = rows.problem(y, prior[used], family, clusters, repeats)
-    problem = _marked(problem, table, spec)
+    problem = mark_tally(problem, table, spec.response.expression.columns)
     incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
     return Frame(spec, problem, rows, table.index, used, incomplete, int((~weighted).sum()))
 
 
-def frame_for(spec: Spec, family: Family, data: Any) -> Frame:
+def frame_for(spec: Spec, family: Loss, data: Any) -> Frame:
     """The complete rows of a table, with its response, under a specification already learnt."""
     whole = Table(data)
     prior = read_weights(spec.weights, whole)
@@ -136,19 +115,13 @@ def frame_for(spec: Spec, family: Family, data: Any) -> Frame:
     complete = np.logical_and.reduce([feature.expression.known(whole) for feature in needed])
     used = complete & (prior * counts > 0)
     table = whole.take(used)
-    clusters = None if spec.groups is None else table[spec.groups].as_labels().values
+    clusters = None if spec.groups is None else table[spec.groups].as_levels().values
     rows = Rows(spec, table.n, table, {})
     repeats = None if spec.freq_weights is None else counts[used]
     problem = rows.problem(spec.response.encode(table), prior[used], family, clusters, repeats)
-    problem = _marked(problem, table, spec)
+    problem = mark_tally(problem, table, spec.response.expression.columns)
     dropped = int((~complete).sum()), int((complete & ~used).sum())
     return Frame(spec, problem, rows, table.index, used, *dropped)
-
-
-def _marked(problem: Problem, table: Table, spec: Spec) -> Problem:
-    """The problem, marked as a tally if its weights count outcomes."""
-    tally = is_tally(problem, table, spec.response.expression.columns)
-    return replace(problem, cov_type="tally") if tally else problem
 
 
 def _refuse_idle_options(parsed: Parsed, smooth: bool, penalised: bool) -> None:
@@ -194,11 +167,9 @@ def _mask(
             strict |= {expression.label} if rules[atom] == "raise" else set()
     for label in lacking:
         if label in strict and (gaps := lacking[label] & weighted).any():
-            raise InputError(
-                f"{label} is missing in {gaps.sum()} rows: "
-                f"{listing(table.index[gaps].tolist(), 3)}. "
-                "Use missing='drop' to leave them out, or missing='level' to keep them."
-            )
+            rows = f"{gaps.sum()} rows: {listing(table.index[gaps].tolist(), 3)}"
+            advice = "Use missing='drop' to leave them out, or missing='level' to keep them."
+            raise InputError(f"{label} is missing in {rows}. {advice}")
     incomplete = np.logical_or.reduce(list(lacking.values())) & weighted
     used = weighted & ~incomplete
     counts = {label: int(np.sum(gaps & weighted)) for label, gaps in lacking.items()}
@@ -213,8 +184,6 @@ def _mask(
             "or drop the rows yourself with dropna()."
         )
         left = f"Only {used.sum():,} rows" if used.any() else "No rows"
-        raise InputError(
-            f"{left} are left of {table.n:,}: {'; '.join(causes) or 'the table is empty'}."
-            + (advice if found else "")
-        )
+        why = "; ".join(causes) or "the table is empty"
+        raise InputError(f"{left} are left of {table.n:,}: {why}.{advice if found else ''}")
     return used, tuple(found)

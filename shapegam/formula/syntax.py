@@ -63,9 +63,8 @@ class Atom:
     def function(self) -> str:
         """The function, if the atom is one call."""
         tokens = self.tokens
-        called = (
-            len(tokens) > 2 and tokens[1].text == "(" and _closing(tokens, 1) == len(tokens) - 1
-        )
+        opened = len(tokens) > 2 and tokens[1].text == "("
+        called = opened and _closing(tokens, 1) == len(tokens) - 1
         return tokens[0].text if called else ""
 
     def arguments(self) -> tuple[list["Atom"], dict[str, "Atom"]]:
@@ -108,18 +107,14 @@ def tokenise(formula: str, table: Table) -> tuple[Token, ...]:
     at = 0
     while raw[at].kind != "end":
         token, following = raw[at], raw[at + 1].text
-        if token.text == "Q" and (following, raw[at + 2].kind, raw[at + 3].text) == (
-            "(",
-            "string",
-            ")",
-        ):
+        quoting = (token.text, following, raw[at + 2].kind, raw[at + 3].text)
+        if quoting == ("Q", "(", "string", ")"):
             name = re.sub(r"\\(['\"\\])", r"\1", raw[at + 2].text[1:-1])
             tokens.append(Token("column", f"Q({raw[at + 2].text})", token.at, _known(name, table)))
             at += 3
         elif token.kind == "quoted":
-            tokens.append(
-                Token("column", token.text[1:-1], token.at, _known(token.text[1:-1], table))
-            )
+            name = token.text[1:-1]
+            tokens.append(Token("column", name, token.at, _known(name, table)))
         elif token.kind == "name" and following != "=":
             after_operand = bool(tokens) and (tokens[-1].kind != "symbol" or tokens[-1].text == ")")
             is_operator = after_operand and keyword.iskeyword(token.text)
@@ -134,12 +129,7 @@ def tokenise(formula: str, table: Table) -> tuple[Token, ...]:
 
 def _spelling(name: str, table: Table) -> str:
     """The column of this name, however its accents are composed; or nothing."""
-    forms = (
-        name,
-        name.strip(),
-        unicodedata.normalize("NFC", name),
-        unicodedata.normalize("NFD", name),
-    )
+    forms = name, name.strip(), *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
     return next((form for form in forms if form in table.names), "")
 
 
@@ -156,9 +146,8 @@ def _name(token: Token, called: bool, table: Table) -> list[Token]:
         prefix = ".".join(parts[:count])
         if column := _spelling(prefix, table):
             rest = token.text[len(prefix) :]
-            return [Token("column", prefix, token.at, column), Token("name", rest, token.at)][
-                : 1 + bool(rest)
-            ]
+            own = Token("column", prefix, token.at, column)
+            return [own, Token("name", rest, token.at)] if rest else [own]
     return [token]
 
 
@@ -285,12 +274,7 @@ class Parser:
                 if (end := _closing(self.tokens, self.at)) < 0:
                     raise self.fail("This bracket is never closed.")
                 self.at = end
-            elif (
-                self.at > first
-                and token.kind != "symbol"
-                and self.tokens[self.at - 1].kind != "symbol"
-                and not token.text.startswith(".")
-            ):
+            elif self.at > first and _juxtaposed(self.tokens[self.at - 1], token):
                 raise self.fail("Expected '+' here. A name with spaces goes in `backticks`.")
             self.at += 1
         if self.at == first:
@@ -298,12 +282,15 @@ class Parser:
         return Atom.of(self.tokens[first : self.at])
 
 
+def _juxtaposed(first: Token, second: Token) -> bool:
+    return "symbol" not in (first.kind, second.kind) and not second.text.startswith(".")
+
+
 def _collect(*terms: Term) -> Terms:
     collected: Terms = {}
     for term in terms:
-        collected.setdefault(
-            frozenset(term), term if len(term) == 1 else tuple(dict.fromkeys(term))
-        )
+        unique = term if len(term) == 1 else tuple(dict.fromkeys(term))
+        collected.setdefault(frozenset(term), unique)
     return collected
 
 

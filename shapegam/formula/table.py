@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shapegam.curve import Array
 from shapegam.errors import FormulaError, InputError, listing, suggestion
 from shapegam.formula.column import Column, library_of, read_column
+from shapegam.support.arrays import Array
 
 
 class Table:
@@ -56,6 +56,10 @@ class Table:
             return self._parent.index[self._rows]
         return pd.RangeIndex(self.n) if self._index is None else self._index
 
+    def label(self, row: Any) -> Any:
+        """One row's label, as a plain value."""
+        return self.index[[row]].tolist()[0]
+
     @cached_property
     def _repeated(self) -> set[str]:
         if len(self._keys) == len(self._all_keys):
@@ -94,9 +98,8 @@ class Table:
                 raise InputError(f"The table has two columns named {name!r}; rename one of them.")
             else:
                 raw = self._wide_floats.get(str(self._keys[name]))
-                self._read[name] = read_column(
-                    self._data[self._keys[name]] if raw is None else raw, name
-                )
+                raw = self._data[self._keys[name]] if raw is None else raw
+                self._read[name] = read_column(raw, name)
         return self._read[name]
 
     def unknown(self, name: str) -> FormulaError:
@@ -111,9 +114,8 @@ class Table:
         hint = suggestion(name, self.names)
         if not hint and sum(column.startswith("Unnamed: ") for column in self.names) > 1:
             hint = " Is there a title above the header? Read the table with skiprows=."
-        return FormulaError(
-            f"There is no column {name!r}.{hint} The table has {listing(self.names)}."
-        )
+        hint += f" The table has {listing(self.names)}."
+        return FormulaError(f"There is no column {name!r}.{hint}")
 
     def vector(self, given: Any, argument: str) -> Column:
         """An argument that is a column's name, or a value for each row."""
@@ -124,30 +126,21 @@ class Table:
                 f"{argument} has shape {_shape(given)}; give a column name or {self.n} values."
             )
         labelled = isinstance(given, pd.Series) and self._index is not None
-        if (
-            labelled
-            and given.index.is_unique
-            and self.index.is_unique
-            and self.index.isin(given.index).all()
-        ):
+        unique = labelled and given.index.is_unique and self.index.is_unique
+        if unique and self.index.isin(given.index).all():
             given = given.reindex(self.index)
         return read_column(given, argument)
 
 
 def _shape(values: Any) -> tuple[int, ...]:
     plain = isinstance(values, list | tuple) or library_of(values) in ("polars", "pyarrow")
-    return (
-        (len(values),)
-        if plain and hasattr(values, "__len__") and not hasattr(values, "columns")
-        else np.shape(values)
-    )
+    column = plain and hasattr(values, "__len__") and not hasattr(values, "columns")
+    return (len(values),) if column else np.shape(values)
 
 
 def _not_a_table(data: Any, argument: str) -> InputError:
-    return InputError(
-        f"{argument} is a {type(data).__name__}; pass a pandas or polars DataFrame, an Arrow "
-        "table, a dict of columns or a list of records."
-    )
+    tables = "a pandas or polars DataFrame, an Arrow table, a dict of columns or a list of records"
+    return InputError(f"{argument} is a {type(data).__name__}; pass {tables}.")
 
 
 def _aligned(data: Mapping[Any, Any], argument: str) -> tuple[dict[Any, Any], int, Any]:

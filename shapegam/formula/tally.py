@@ -1,32 +1,34 @@
 """Telling a table that counts each outcome from a weighted sample of individuals."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from shapegam.curve import Array
+from shapegam.design.problem import Problem
 from shapegam.errors import InputError
 from shapegam.formula.table import Table
-from shapegam.problem import Problem
+from shapegam.support.arrays import Array
 
 
-def is_tally(problem: Problem, table: Table, response: Iterable[str]) -> bool:
-    """Whether whole weights count classes: most settings recur, and never with the same class.
+def mark_tally(problem: Problem, table: Table, response: Iterable[str]) -> Problem:
+    """The problem, marked if its weights count classes: settings recur, but a class in none.
 
     A weighted sample either repeats no setting, or repeats a class within one. A setting is that
     of the predictors, or else of all the table's columns, since a formula need not use them all.
     """
     weights = problem.weights
-    if not problem.has_labels or problem.nobs > problem.n:
-        return False
-    if (weights % 1).any() or (weights == 1).all():
-        return False
-    axes = dict.fromkeys(variable.axis for variable in problem.variables)
+    single = problem.has_classes and problem.nobs == problem.n
+    if not single or (weights % 1).any() or (weights == 1).all():
+        return problem
+    axes = dict.fromkeys(term.axis for term in problem.terms)
     arguments = [row for axis in axes for row in np.atleast_2d(axis.times(axis.x.T))]
     others = _other_columns(table, set(response), weights)
     classes = np.arange(1, problem.outputs + 1) @ problem.y
-    predictors = (*arguments, *problem.columns, problem.offset[0])
-    return _once_each(predictors, classes) or _once_each(others, classes)
+    factors = [each for factor in problem.factors for each in (factor.codes, factor.sizes)]
+    predictors = (*arguments, *problem.columns, *factors, problem.offset[0])
+    tally = _once_each(predictors, classes) or _once_each(others, classes)
+    return replace(problem, cov_type="tally") if tally else problem
 
 
 def _other_columns(table: Table, response: set[str], weights: Array) -> Iterator[Array]:

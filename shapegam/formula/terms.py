@@ -13,11 +13,11 @@ from shapegam.formula.expressions import label_of, untrained
 from shapegam.formula.syntax import Atom, Parser, Term, Token, tokenise
 from shapegam.formula.table import Table
 from shapegam.formula.vocabulary import FACTOR_MAKERS
-from shapegam.shapes import MENUS, SHAPES
+from shapegam.terms import TERMS
+from shapegam.terms.shapes import MENUS, SHAPES
 
 MISSING_RULES = ("drop", "raise", "level")
 MAX_KNOTS = 1000
-_FUNCTIONS = {*list(SHAPES)[2:], *MENUS}
 _OPTIONS = ("smooth", "missing", "knots", "sp", "extrapolate", "by", "levels", "shapes")
 
 
@@ -49,31 +49,32 @@ class Parsed:
     def open_main_effects(self) -> None:
         """Turn each plain term of one atom into an `auto` term; `C()` factors stay as they are."""
         main = [term for term in self.parametric if len(term) == 1 and term[0].function != "C"]
-        self.requests += [
-            Request("auto", term, MENUS["auto"], by_dot=len(term[0].tokens) == 1) for term in main
-        ]
-        self.parametric = [
-            term for term in self.parametric if len(term) > 1 or term[0].function == "C"
-        ]
+        for term in main:
+            self.requests.append(
+                Request("auto", term, MENUS["auto"], by_dot=len(term[0].tokens) == 1)
+            )
+        self.parametric = [t for t in self.parametric if len(t) > 1 or t[0].function == "C"]
+
+
+def _own_terms() -> set[str]:
+    """The functions that make a term by themselves."""
+    return {*list(SHAPES)[2:], *MENUS, *TERMS, "offset"}
 
 
 def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[str]) -> Parsed:
     """Read a formula. `reserved` columns, such as the weights, are not part of `.`."""
     if not isinstance(formula, str):
-        raise FormulaError(
-            f"The formula is a {type(formula).__name__}; pass text such "
-            "as 'y ~ cvx(x)' first, then the data."
-        )
+        advice = "pass text such as 'y ~ cvx(x)' first, then the data"
+        raise FormulaError(f"The formula is a {type(formula).__name__}; {advice}.")
     tokens = tokenise(formula, table)
     dots = sum(token.kind == "dot" for token in tokens)
     plain, dot = _dot_columns(formula, table, reserved) if dots else ([], [])
     parser = Parser(formula, tokens, plain)
     response, terms = parser.response(), parser.terms()
     parsed = Parsed(response, parser.intercept, [], [], [], set(map(Atom.of_column, plain)))
+    own_terms = _own_terms()
     for term in terms:
-        special = [
-            atom for atom in term if atom.function in _FUNCTIONS or atom.function == "offset"
-        ]
+        special = [atom for atom in term if atom.function in own_terms]
         if special and len(term) > 1:
             raise FormulaError(
                 f"{':'.join(map(label_of, term))}: {special[0].function}() cannot be part of an "
@@ -102,9 +103,8 @@ def _share_and_trials(response: Atom) -> tuple[Atom, Atom]:
         raise FormulaError(f"{label_of(response)} needs two columns: successes, then failures.")
     left, right, plus, over = (Token("symbol", text, 0) for text in "()+/")
     hits, misses = ((left, *atom.tokens, right) for atom in counts)
-    return Atom.of((*hits, over, left, *hits, plus, *misses, right)), Atom.of(
-        (*hits, plus, *misses)
-    )
+    trials = (*hits, plus, *misses)
+    return Atom.of((*hits, over, left, *trials, right)), Atom.of(trials)
 
 
 def _dot_columns(formula: str, table: Table, reserved: set[str]) -> tuple[list[str], list[str]]:
@@ -124,35 +124,25 @@ def _dot_columns(formula: str, table: Table, reserved: set[str]) -> tuple[list[s
     used |= {token.column for atom in in_terms for token in atom.tokens} | reserved
     for before, token in pairwise(tokens):
         removed_name = before.text == "-" and token.kind == "name"
-        if (
-            removed_name
-            and token.text not in "".join(a.source for term in terms for a in term)
-            and f"{token.text}(" not in formula
-        ):
+        sources = (atom.source for term in terms for atom in term)
+        if removed_name and token.text not in "".join(sources) and f"{token.text}(" not in formula:
             raise table.unknown(token.text)
     # A separator at the end of each line leaves an empty column with no name.
-    used |= {
-        n for n in table.names if n.startswith("Unnamed: ") and np.isnan(table[n].values).all()
-    }
-    claiming = (*_FUNCTIONS, "offset", *FACTOR_MAKERS, "as.factor", "as.ordered")
+    used |= {n for n in table.names if n[:9] == "Unnamed: " and np.isnan(table[n].values).all()}
+    claiming = (*_own_terms(), *FACTOR_MAKERS, "as.factor", "as.ordered")
     claimed = [response, *(a for a in in_terms if a.function in claiming or len(a.tokens) == 1)]
     computed = {token.column for atom in in_terms for token in atom.tokens}
     computed -= {token.column for atom in claimed for token in atom.tokens} | reserved
-    computed -= {
-        token.column
-        for before, token in pairwise(tokens)
-        if before.text == "-" and _at_top(tokens, token)
-    }
+    removed = (token for sign, token in pairwise(tokens) if sign.text == "-")
+    computed -= {token.column for token in removed if _at_top(tokens, token)}
     free = [name for name in table.names if name not in used or name in computed]
     return free, [name for name in free if name not in computed]
 
 
 def _at_top(tokens: tuple[Token, ...], token: Token) -> bool:
     """Whether a token stands outside all brackets."""
-    return (
-        sum((t.text == "(") - (t.text == ")") for t in tokens if t.at < token.at and not t.column)
-        == 0
-    )
+    before = [t.text for t in tokens if t.at < token.at and not t.column]
+    return before.count("(") == before.count(")")
 
 
 def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]) -> list[Request]:
@@ -200,12 +190,8 @@ def _check_options(options: dict[str, Any]) -> None:
     if knots is None or (isinstance(knots, Integral) and 2 <= int(knots) <= MAX_KNOTS):
         return
     places = np.asarray(knots)
-    if (
-        places.ndim != 1
-        or places.dtype.kind not in "fiu"
-        or not np.isfinite(places).all()
-        or len(places) > MAX_KNOTS
-    ):
+    numbers = places.ndim == 1 and places.dtype.kind in "fiu"
+    if not (numbers and np.isfinite(places).all() and len(places) <= MAX_KNOTS):
         raise InputError(
             f"knots={knots!r:.60} must be a count from 2 to {MAX_KNOTS:,}, or a list of positions."
         )
@@ -214,7 +200,7 @@ def _check_options(options: dict[str, Any]) -> None:
 
 def _menu(function: str, shapes: Any) -> tuple[str, ...]:
     if shapes is None:
-        return MENUS.get(function, (function,))
+        return MENUS.get(function, (function if function in SHAPES else "s",))
     if function not in MENUS:
         raise InputError("only auto() and mono() take shapes=.")
     shapes = [shapes] if isinstance(shapes, str) or not np.iterable(shapes) else list(shapes)
@@ -226,9 +212,8 @@ def _menu(function: str, shapes: Any) -> tuple[str, ...]:
 
 
 def _refuse_repeats(parsed: Parsed) -> None:
-    seen: dict[tuple[Atom, Atom | None], str] = {
-        (term[0], None): "a straight line" for term in parsed.parametric if len(term) == 1
-    }
+    lines = [(term[0], None) for term in parsed.parametric if len(term) == 1]
+    seen: dict[tuple[Atom, Atom | None], str] = dict.fromkeys(lines, "a straight line")
     for request in parsed.requests:
         for atom in request.arguments:
             if atom == parsed.response:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shapegam.curve import Array
+from shapegam.design.problem import written_out
 from shapegam.errors import FormulaError, InputError
 from shapegam.formula.expressions import Expression, literal, not_on_the_list
 from shapegam.formula.table import Table
@@ -19,7 +19,7 @@ from shapegam.formula.vocabulary import (
     TRANSFORMS,
     Contrasted,
 )
-from shapegam.problem import written_out
+from shapegam.support.arrays import Array
 
 
 class _Freezer(ast.NodeTransformer):
@@ -39,9 +39,8 @@ class _Freezer(ast.NodeTransformer):
     def value(self, node: ast.AST, table: Table, **more: Any) -> Any:
         old = self.expression
         outside = {**old.outside, **more}
-        return Expression(
-            old.label, ast.unparse(node), old.columns, tuple(self.learnt), outside
-        ).run(table)
+        source = ast.unparse(node)
+        return Expression(old.label, source, old.columns, tuple(self.learnt), outside).run(table)
 
     def makes_factor(self, node: ast.Call) -> bool:
         """Whether the call is `C()` or one of its R spellings, and not the caller's own."""
@@ -50,27 +49,22 @@ class _Freezer(ast.NodeTransformer):
 
     def _check_arguments(self, node: ast.Call, function: Any) -> None:
         label, name = self.expression.label, ast.unparse(node.func)
-        if isinstance(function, np.ufunc) and (
-            len(node.args) > function.nin or any(each.arg == "out" for each in node.keywords)
-        ):
+        keywords = {each.arg for each in node.keywords}
+        if isinstance(function, np.ufunc) and (len(node.args) > function.nin or "out" in keywords):
             raise FormulaError(
                 f"{label}: {name}() takes {function.nin}, and would write its result into a "
                 "further argument. For several columns write pmax(a, b, c) or pmin(a, b, c), "
                 "and for a base log(x, 2)."
             )
-        if (
-            name == "scale"
-            and function is TRANSFORMS["scale"]
-            and (len(node.args) > 1 or {each.arg for each in node.keywords} & {"center", "scale"})
-        ):
+        in_rs_way = len(node.args) > 1 or keywords & {"center", "scale"}
+        if name == "scale" and function is TRANSFORMS["scale"] and in_rs_way:
             raise FormulaError(
                 f"{label}: write center(x), or the arithmetic, as in I((x - 3) / 2)."
             )
         if name == "_among" and len(node.args) == 2:
             self._check_comparable(*node.args)
-        if function is TRANSFORMS["te"] and any(
-            np.ndim(self.value(argument, self.given)) < 2 for argument in node.args
-        ):
+        bases = (np.ndim(self.value(argument, self.given)) > 1 for argument in node.args)
+        if function is TRANSFORMS["te"] and not all(bases):
             raise FormulaError(
                 f"{label} would be the mere product of its columns, not a surface. Write a:b for "
                 "that, or te(cr(a, df=4), cr(b, df=4)) for an unpenalised surface."
@@ -79,10 +73,7 @@ class _Freezer(ast.NodeTransformer):
     def _check_comparable(self, left: ast.expr, right: ast.expr) -> None:
         """R would turn one side into the other's type; NumPy finds text and numbers unequal."""
         sides = (np.ravel(np.asarray(self.value(side, self.given))) for side in (left, right))
-        kinds = [
-            {isinstance(item, str) for item in pd.unique(side[pd.notna(side)])[:1000]}
-            for side in sides
-        ]
+        kinds = [{isinstance(v, str) for v in pd.unique(s[pd.notna(s)])[:1000]} for s in sides]
         if all(kinds) and not kinds[0] & kinds[1]:
             raise FormulaError(
                 f"{self.expression.label} compares text with numbers, which are never equal. "
@@ -147,18 +138,15 @@ def train(
             f"{expression.label}: a factor must be made last, by the outermost call. "
             "To score its levels, write g.map({'low': 1, 'high': 2})."
         )
-    trained = replace(
-        expression, source=ast.unparse(tree), learnt=tuple(freezer.learnt), outside=outside
-    )
-    trained = replace(trained, forms={name: table[name].form for name in trained.columns})
+    trained = replace(expression, source=ast.unparse(tree), learnt=tuple(freezer.learnt))
+    forms = {name: table[name].form for name in trained.columns}
+    trained = replace(trained, outside=outside, forms=forms)
     if trained.columns and (outside or not_on_the_list(trained) or _looks_up_a_column(tree)):
         witness = {name: table[name].at(np.arange(table.n)) for name in trained.columns}
         trained = replace(trained, witness=witness)
     if repeats is not None and not trained.rowwise:
-        raise InputError(
-            f"{expression.label} depends on all the rows at once, so it cannot count "
-            "freq_weights. Compute it as a column."
-        )
+        why = "depends on all the rows at once, so it cannot count freq_weights"
+        raise InputError(f"{expression.label} {why}. Compute it as a column.")
     return trained, contrasted
 
 

@@ -28,10 +28,8 @@ def _factor(x: Any, levels: Any = None, *, ordered: bool = False) -> Contrasted:
 
 def _relevel(x: Any, ref: Any) -> Contrasted:
     inner = x if isinstance(x, Contrasted) else Contrasted(x)
-    levels = (
-        inner.levels
-        or pd.Series(inner.data).astype("category").cat.remove_unused_categories().cat.categories
-    )
+    found = pd.Series(inner.data).astype("category").cat.remove_unused_categories()
+    levels = inner.levels or found.cat.categories
     names = [str(plain(level)) for level in levels]
     if not isinstance(ref, str):  # R counts; a reader of Python would take it for the level itself
         if names[int(ref) - 1 : int(ref)] != [str(ref)] and str(ref) in names:
@@ -44,9 +42,8 @@ def _relevel(x: Any, ref: Any) -> Contrasted:
 
 def _numeric(x: Any) -> Any:
     """As in R, a categorical counts its levels from 1."""
-    return (
-        x.cat.codes + 1.0 if isinstance(getattr(x, "dtype", None), pd.CategoricalDtype) else 1.0 * x
-    )
+    categorical = isinstance(getattr(x, "dtype", None), pd.CategoricalDtype)
+    return x.cat.codes + 1.0 if categorical else 1.0 * x
 
 
 def _log(x: Any, base: Any = None) -> Any:
@@ -56,9 +53,8 @@ def _log(x: Any, base: Any = None) -> Any:
 def _ifelse(test: Any, yes: Any, no: Any) -> Any:
     """Text stays text and NA stays missing, which `np.where` would mix into strings."""
     texts = any(np.asarray(each).dtype.kind in "OU" for each in (yes, no))
-    return pd.Series(
-        np.where(test, *(np.asarray(each, object if texts else None) for each in (yes, no)))
-    )
+    yes, no = (np.asarray(each, object if texts else None) for each in (yes, no))
+    return pd.Series(np.where(test, yes, no))
 
 
 def _count(x: Any) -> Any:
@@ -115,23 +111,12 @@ FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in _BARE} | {
     "_duration": lambda text: pd.Timedelta(text),
 }
 # Each applies unless the table or the caller has something of that name.
-R_SPELLINGS = {
-    "TRUE": "True",
-    "FALSE": "False",
-    "T": "True",
-    "F": "False",
-    "NULL": "None",
-    "NA": "nan",
-    "Inf": "inf",
-    "as.factor": "factor",
-    "as.ordered": "ordered",
-    "as.numeric": "_numeric",
-    "is.na": "_is_na",
-}
-TRANSFORMS = {
-    name: getattr(patsy.builtins, name)
-    for name in ("center", "standardize", "scale", "bs", "cr", "cc", "te")
-} | {"poly": bases.poly, "ns": bases.ns}
+R_SPELLINGS = {"TRUE": "True", "FALSE": "False", "T": "True", "F": "False"}
+R_SPELLINGS |= {"NULL": "None", "NA": "nan", "Inf": "inf", "is.na": "_is_na"}
+R_SPELLINGS |= {"as.factor": "factor", "as.ordered": "ordered", "as.numeric": "_numeric"}
+_PATSYS = "center", "standardize", "scale", "bs", "cr", "cc", "te"
+TRANSFORMS = {name: getattr(patsy.builtins, name) for name in _PATSYS}
+TRANSFORMS |= {"poly": bases.poly, "ns": bases.ns}
 FACTOR_MAKERS = {
     "C": Contrasted,
     "factor": _factor,
@@ -139,27 +124,16 @@ FACTOR_MAKERS = {
     "relevel": _relevel,
 }
 TRAINING_ONLY = TRANSFORMS | FACTOR_MAKERS
-TRAINING_ONLY |= {
-    name: getattr(patsy, name)
-    for name in ("Treatment", "Poly", "Sum", "Helmert", "Diff", "ContrastMatrix")
-}
+_CONTRASTS = "Treatment", "Poly", "Sum", "Helmert", "Diff", "ContrastMatrix"
+TRAINING_ONLY |= {name: getattr(patsy, name) for name in _CONTRASTS}
 TRAINING_ONLY |= {
     "mean": lambda x, na_rm=True: x.mean(),
     "median": lambda x, na_rm=True: x.median(),
     "sd": lambda x, na_rm=True: np.std(x, ddof=1),
 }
 # An expression with one of the first is shown missing values; with either, it may give them.
-SEES_MISSING = {
-    "fillna",
-    "isna",
-    "notna",
-    "isnull",
-    "notnull",
-    "isnan",
-    "nan_to_num",
-    "isfinite",
-    "_is_na",
-}
+SEES_MISSING = {"fillna", "isna", "notna", "isnull", "notnull", "_is_na"}
+SEES_MISSING |= {"isnan", "isfinite", "nan_to_num"}
 SETS_MISSING = {"where", "mask", "replace", "nan", "map"}
 # R's words that have another spelling here.
 ADVICE = {

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from shapegam.comparison import robust_p_value, simulated_p_value
 from shapegam.errors import EvidenceWarning, InputError, listing, warn
+from shapegam.inference.comparison import robust_p_value, simulated_p_value
+from shapegam.inference.uncertainty import Uncertainty
 from shapegam.results.fit import Fit
-from shapegam.uncertainty import Uncertainty
 
 
 def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None) -> pd.DataFrame:
@@ -29,52 +29,34 @@ def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None)
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) and not fit._model.penalty for fit in fits):
         raise InputError("anova() needs two or more results of fit(), smallest first.")
-    table = pd.DataFrame(
-        {
-            "formula": [fit.formula for fit in fits],
-            "edf": [fit.edf for fit in fits],
-            "deviance": [fit.deviance for fit in fits],
-            "aic": [fit.aic for fit in fits],
-        }
-    )
+    names = "formula", "edf", "deviance", "aic"
+    table = pd.DataFrame({name: [getattr(fit, name) for fit in fits] for name in names})
     table["df"], table["gain"] = table["edf"].diff(), -table["deviance"].diff()
-    table["p_value"] = [
-        np.nan,
-        *(_p_value(small, large, fits[-1], runs, seed, n_jobs) for small, large in pairwise(fits)),
-    ]
+    tests = (_p_value(*pair, fits[-1], runs, seed, n_jobs) for pair in pairwise(fits))
+    table["p_value"] = [np.nan, *tests]
     return table
 
 
 def _check_nested(small: Fit, large: Fit) -> None:
     first, second = small._training(None).problem, large._training(None).problem
-    if first.n != second.n or not (
-        np.array_equal(first.y, second.y)
-        and np.array_equal(first.weights, second.weights)
-        and np.array_equal(first.copies, second.copies)
-    ):
+    names = "y", "weights", "copies", "groups"
+    *rows, groups = (np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
+    if not all(rows):
         raise InputError(
             f"The fits differ in response, weights or rows ({first.n} and {second.n}). Drop "
             "incomplete rows first, so that both see the same ones."
         )
-    if (small.family.name, small.family.link_name) != (large.family.name, large.family.link_name):
+    if small.family.title != large.family.title:
         raise InputError(
-            "The fits have different families or links, "
-            f"{small.family.name} and {large.family.name}."
+            f"The fits have different families or links: {first.loss.title}; {second.loss.title}."
         )
-    groups = [np.zeros(0) if each.groups is None else each.groups for each in (first, second)]
-    if small._model.options.cov_type != large._model.options.cov_type or not np.array_equal(
-        groups[0], groups[1]
-    ):
+    if small._model.options.cov_type != large._model.options.cov_type or not groups:
         raise InputError("The fits differ in cov_type or groups. Give both the same.")
-    columns = [
-        {c for feature in fit._model.spec.features for c in feature.expression.columns}
-        for fit in (small, large)
-    ]
+    features = small._model.spec.features, large._model.spec.features
+    columns = [{c for feature in own for c in feature.expression.columns} for own in features]
     if columns[0] - columns[1]:
-        raise InputError(
-            f"The fits are not nested: {large.formula!r} lacks {listing(columns[0] - columns[1])}. "
-            "Put the smallest first."
-        )
+        lacks = f"{large.formula!r} lacks {listing(columns[0] - columns[1])}"
+        raise InputError(f"The fits are not nested: {lacks}. Put the smallest first.")
 
 
 def _p_value(
@@ -82,10 +64,8 @@ def _p_value(
 ) -> float:
     _check_nested(small, large)
     assert isinstance(large._inference, Uncertainty)  # a loaded model has been refused
-    problems, noise = (
-        [fit._training(None).problem for fit in (small, large)],
-        large._inference.noise,
-    )
+    problems = [fit._training(None).problem for fit in (small, large)]
+    noise = large._inference.noise
     if not (small._model.spec.terms or large._model.spec.terms):
         df, gain = round(large.edf - small.edf), max(small.deviance - large.deviance, 0.0)
         if df <= 0:
@@ -97,18 +77,14 @@ def _p_value(
         if noise.verdict.robust:
             p_value = robust_p_value(problems[0], problems[1], gain, df, noise)
             if np.isnan(p_value):
-                warn(
-                    f"{large.formula!r} has no p-value: too few rows or clusters are left to "
-                    "measure the noise in what it adds.",
-                    EvidenceWarning,
-                )
+                why = "too few rows or clusters are left to measure the noise in what it adds"
+                warn(f"{large.formula!r} has no p-value: {why}.", EvidenceWarning)
             return p_value
         if large.family.estimated:
             return float(special.chdtrc(df, gain / large.dispersion))
         if large.family.has_dispersion:
-            return float(
-                special.fdtrc(df, largest.nobs - largest.edf, gain / df / largest.dispersion)
-            )
+            statistic = gain / df / largest.dispersion
+            return float(special.fdtrc(df, largest.nobs - largest.edf, statistic))
         return float(special.chdtrc(df, gain))
     models = list(zip(problems, (small._model.options, large._model.options), strict=True))
     null = small.family, small._model.link(small._training(None).rows), small.dispersion

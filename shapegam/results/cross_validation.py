@@ -1,16 +1,14 @@
 """The result of `cross_validate`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from shapegam.curve import Array
 from shapegam.results.fit import Fit
 from shapegam.results.path import Path
 from shapegam.results.summary import Section, Summarised, Summary
+from shapegam.support.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,11 +18,8 @@ class CrossValidation(Summarised):
     """Held-out deviance along a path. Get one from `shapegam.cross_validate`; it is immutable."""
 
     def __init__(self, path: Path, deviances: Array, fold_weights: Array) -> None:
-        self._path, self._deviances, self._shares = (
-            path,
-            deviances,
-            fold_weights / fold_weights.sum(),
-        )
+        self._path, self._deviances = path, deviances
+        self._shares = fold_weights / fold_weights.sum()
 
     @property
     def path(self) -> Path:
@@ -36,14 +31,8 @@ class CrossValidation(Summarised):
         """For each alpha: held-out deviance per observation, its error, and the model's size."""
         mean = self._shares @ self._deviances
         error = np.sqrt(self._shares @ (self._deviances - mean) ** 2 / (len(self._shares) - 1))
-        return pd.DataFrame(
-            {
-                "alpha": self._path.alphas,
-                "deviance": mean,
-                "std_error": error,
-                "non_zero": self._path._counts(),
-            }
-        )
+        columns = {"alpha": self._path.alphas, "deviance": mean, "std_error": error}
+        return pd.DataFrame(columns | {"non_zero": self._path._counts()})
 
     @property
     def alpha_min(self) -> float:
@@ -55,9 +44,8 @@ class CrossValidation(Summarised):
         """The largest alpha within one standard error of that."""
         scores = self.scores
         best = scores.iloc[int(np.argmin(scores["deviance"]))]
-        return float(
-            scores["alpha"][scores["deviance"] <= best["deviance"] + best["std_error"]].max()
-        )
+        near = scores["deviance"] <= best["deviance"] + best["std_error"]
+        return float(scores["alpha"][near].max())
 
     @property
     def best(self) -> Fit:
@@ -67,21 +55,14 @@ class CrossValidation(Summarised):
     def summary(self) -> Summary:
         """The two chosen alphas."""
         scores = self.scores
-        rows = [
-            int(np.argmax(scores["alpha"] == alpha)) for alpha in (self.alpha_min, self.alpha_1se)
-        ]
-        table = (
-            scores.iloc[rows]
-            .set_axis(["alpha_min", "alpha_1se"])
-            .rename(columns={"std_error": "std. error", "non_zero": "non-zero"})
-        )
+        rows = [int(np.argmax(scores["alpha"] == a)) for a in (self.alpha_min, self.alpha_1se)]
+        table = scores.iloc[rows].set_axis(["alpha_min", "alpha_1se"])
+        table = table.rename(columns={"std_error": "std. error", "non_zero": "non-zero"})
         section = Section(f"Held-out deviance per observation, {len(self._shares)} folds", table)
         return Summary("Cross-validated path", (*self._path._heading(), section))
 
-    def plot(self) -> Figure:
+    def plot(self) -> "Figure":
         """The held-out deviance against alpha, with error bars."""
-        from shapegam.results import path_plots  # imports matplotlib
+        from shapegam.results.plots import paths  # imports matplotlib
 
-        return path_plots.plot_scores(
-            self.scores, {"min": self.alpha_min, "1 s.e.": self.alpha_1se}
-        )
+        return paths.plot_scores(self.scores, {"min": self.alpha_min, "1 s.e.": self.alpha_1se})

@@ -1,7 +1,5 @@
 """The result of a fit."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -11,17 +9,20 @@ import numpy as np
 import pandas as pd
 
 from shapegam.errors import InputError, listing, suggestion, warn
-from shapegam.families import Family
+from shapegam.fitting.estimate import Estimate
+from shapegam.fitting.resampling import bootstrap_patterns
 from shapegam.formula.frame import Frame, frame_for
-from shapegam.formula.spec import Rows
-from shapegam.pipeline import Options, Outcome
-from shapegam.resampling import bootstrap_labels
-from shapegam.results import intervals, report, saving, tables
+from shapegam.formula.rows import Rows
+from shapegam.inference.posterior import Posterior
+from shapegam.inference.uncertainty import Stored, Uncertainty
+from shapegam.losses import Loss
+from shapegam.results import coefficients, intervals, report
 from shapegam.results.model import Model
 from shapegam.results.notes import notes_for
+from shapegam.results.predictions import by_class, predictions
+from shapegam.results.saving import files
 from shapegam.results.summary import Summarised, Summary
-from shapegam.shapes import SHAPES
-from shapegam.uncertainty import Posterior, Uncertainty
+from shapegam.terms.shapes import SHAPES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,17 +31,12 @@ if TYPE_CHECKING:
 class Fit(Summarised):
     """An immutable fitted model, from `shapegam.fit`, `Path.at` or `shapegam.load`."""
 
-    def __init__(
-        self, model: Model, inference: Uncertainty | saving.Stored, frame: Frame | None
-    ) -> None:
+    def __init__(self, model: Model, inference: Uncertainty | Stored, frame: Frame | None) -> None:
         self._model, self._inference, self._frame = model, inference, frame
 
     def summary(self) -> Summary:
         """The report: prints as text, and renders as HTML in a notebook."""
-        inference = self._inference
-        return report.fit_summary(
-            self._model, inference.statistics, self._posterior_if_any, inference.tests, self.aic
-        )
+        return report.fit_summary(self._model, self._stored, self.aic)
 
     @property
     def formula(self) -> str:
@@ -48,17 +44,15 @@ class Fit(Summarised):
         return self._model.spec.formula
 
     @property
-    def family(self) -> Family:
+    def family(self) -> Loss:
         """The family, with its `name`, `link_name` and `parameter` (a power or an alpha)."""
-        return self._model.family
+        return self._model.loss
 
     @property
     def pattern(self) -> pd.Series:
         """The shape of each shape term."""
-        labels = [term.label for term in self._model.spec.terms]
-        return pd.Series(
-            self._model.labels, pd.Index(labels, name="term"), name="shape", dtype=object
-        )
+        index = pd.Index([term.label for term in self._model.spec.terms], name="term")
+        return pd.Series(self._model.pattern, index, name="shape", dtype=object)
 
     @property
     def selection(self) -> report.Selection | None:
@@ -70,7 +64,7 @@ class Fit(Summarised):
 
         A Series; for a multinomial, a DataFrame with a column per class but the baseline.
         """
-        return tables.coefficients(self._model)
+        return coefficients.coefficients(self._model)
 
     def coef_table(self, level: float = 0.95) -> pd.DataFrame:
         """The parametric part: estimate, std_error, lower, upper, statistic and p_value."""
@@ -78,16 +72,14 @@ class Fit(Summarised):
 
     def curves(self) -> pd.DataFrame:
         """One tidy table (term, x, value, slope, ...) from which the link can be rebuilt."""
-        return tables.curve_table(self._model)
+        return coefficients.curve_table(self._model)
 
     def peak(self, term: str, level: float = 0.95) -> pd.Series:
         """Where a concave curve is highest or a convex one lowest: x, lower, upper and value."""
         labels = list(self.pattern.index)
         if term not in labels:
-            raise InputError(
-                f"There is no shape term {term!r}.{suggestion(term, labels)} "
-                f"The model has {listing(labels)}."
-            )
+            hint = f"{suggestion(term, labels)} The model has {listing(labels)}."
+            raise InputError(f"There is no shape term {term!r}.{hint}")
         return intervals.peak(self._model, self._posterior, labels.index(term), level)
 
     def predict(self, newdata: Any = None, type: str = "response") -> Any:
@@ -101,16 +93,14 @@ class Fit(Summarised):
             "response" (for a multinomial, a column of probabilities per class), "link", "class",
             or "terms": a column per term, without the intercept and the offset.
         """
-        return tables.predictions(self._model, *self._rows(newdata), type)
+        return predictions(self._model, *self._rows(newdata), type)
 
     def predict_interval(
         self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
     ) -> pd.DataFrame:
         """`fit`, `lower` and `upper` for the mean response, or a new row (kind="prediction")."""
-        posterior, statistics = self._posterior, self._inference.statistics
-        return intervals.prediction_intervals(
-            self._model, posterior, statistics, *self._rows(newdata), level, kind
-        )
+        fitted = self._model, self._posterior, self._inference.statistics
+        return intervals.prediction_intervals(*fitted, *self._rows(newdata), level, kind)
 
     def term_tests(self) -> pd.DataFrame:
         """For each shape term: edf, p_effect, p_shape, and the largest violation of its shape.
@@ -121,9 +111,8 @@ class Fit(Summarised):
         table = pd.DataFrame(map(asdict, self._inference.tests), self.pattern.index, columns, float)
         table.insert(0, "edf", self._inference.statistics.edf)
         places = zip(self._model.spec.terms, table["violation_at"].to_numpy(), strict=True)
-        table["violation_at"] = [
-            x if np.isnan(x) else self._model.shown(term, np.array([x]))[0] for term, x in places
-        ]
+        shown = (x if np.isnan(x) else self._model.shown(t, np.array([x]))[0] for t, x in places)
+        table["violation_at"] = list(shown)
         return table
 
     def bootstrap(
@@ -135,16 +124,11 @@ class Fit(Summarised):
         """
         if self._model.penalty or runs < 1:
             raise InputError("bootstrap() needs a model from fit(), and runs of at least 1.")
-        labels = np.array(
-            bootstrap_labels(self._weighted(data).problem, self._model.options, runs, seed, n_jobs)
-        )
-        offered = {label for term in self._model.spec.terms for label in term.menu} | set(
-            labels.ravel()
-        )
-        return pd.DataFrame(
-            {name: (labels == name).mean(axis=0) for name in SHAPES if name in offered},
-            self.pattern.index,
-        )
+        problem, model = self._weighted(data).problem, self._model
+        found = np.array(bootstrap_patterns(problem, model.options, runs, seed, n_jobs))
+        offered = {*found.ravel(), *(shape for term in model.spec.terms for shape in term.menu)}
+        shares = {shape: (found == shape).mean(axis=0) for shape in SHAPES if shape in offered}
+        return pd.DataFrame(shares, self.pattern.index)
 
     def plot(
         self,
@@ -156,7 +140,7 @@ class Fit(Summarised):
         slopes: bool = False,
         residuals: bool = True,
         data: Any = None,
-    ) -> Figure:
+    ) -> "Figure":
         """A panel per term, with its band, partial residuals and rug.
 
         Parameters
@@ -175,33 +159,26 @@ class Fit(Summarised):
         data
             Rows for the residuals and the rug; a loaded model has none of its own.
         """
-        from shapegam.results import plots  # imports matplotlib
+        from shapegam.results.plots import effects  # imports matplotlib
 
         if band is None and level != 0.95:
             raise InputError("level= is that of the band, and band=None draws none.")
         frame = self._frame if data is None else self._training(data)
-        style = plots.Style(band, level, scale, slopes, residuals)
+        style = effects.Style(band, level, scale, slopes, residuals)
         posterior = self._posterior_if_any if band else None
-        return plots.plot_terms(
-            self._model, posterior, self._inference.statistics, frame, terms, style
-        )
+        painter = effects.Painter(self._model, posterior, self._inference.statistics, frame, style)
+        return painter.figure(terms)
 
-    def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> Figure:
+    def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> "Figure":
         """Quantile residuals against the normal and the fit, and observed against fitted means."""
-        from shapegam.results import diagnostics  # imports matplotlib
+        from shapegam.results.plots import diagnostics  # imports matplotlib
 
-        return diagnostics.plot_diagnostics(
-            self._model, self._weighted(data), self.dispersion, seed
-        )
+        frame = self._weighted(data)
+        return diagnostics.plot_diagnostics(self._model, frame, self.dispersion, seed)
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the model as versioned JSON, without the training rows. The write is atomic."""
-        inference = self._inference
-        saving.save(
-            self._model,
-            saving.Stored(inference.statistics, self._posterior_if_any, inference.tests),
-            file,
-        )
+        files.save(self._model, self._stored, file)
 
     @property
     def fitted(self) -> Any:
@@ -212,15 +189,9 @@ class Fit(Summarised):
     def residuals(self) -> Any:
         """Deviance residuals, as in R. For a multinomial: indicators minus probabilities."""
         frame, model = self._training(None), self._model
-        problem, eta = frame.problem, model.link(frame.rows)
-        raw = problem.y - model.family.mean(eta)
-        if model.multinomial:
-            return tables.by_class(
-                model, np.vstack([raw, -raw.sum(axis=0)]), frame.index, "residual"
-            )
-        unit = np.maximum(model.family.unit_deviance(problem.y, eta), 0)
-        squares = problem.prior_weights * unit
-        return tables.by_class(model, np.sign(raw) * np.sqrt(squares), frame.index, "residual")
+        y, weights = frame.problem.y, frame.problem.prior_weights
+        values = model.loss.residuals(y, model.link(frame.rows), weights)
+        return by_class(model, values, frame.index, "residual")
 
     @property
     def deviance(self) -> float:
@@ -294,6 +265,10 @@ class Fit(Summarised):
         return None if self._model.penalty else self._inference.posterior
 
     @property
+    def _stored(self) -> Stored:
+        return Stored(self._inference.statistics, self._posterior_if_any, self._inference.tests)
+
+    @property
     def _posterior(self) -> Posterior:
         if self._posterior_if_any is None:
             raise InputError(
@@ -303,12 +278,10 @@ class Fit(Summarised):
 
     def _training(self, data: Any) -> Frame:
         if data is not None:
-            return frame_for(self._model.spec, self._model.family, data)
+            return frame_for(self._model.spec, self._model.loss, data)
         if self._frame is None:
-            raise InputError(
-                "A loaded model holds no rows. Pass a table: predict(newdata), "
-                "or data= where the method takes it."
-            )
+            advice = "Pass a table: predict(newdata), or data= where the method takes it."
+            raise InputError(f"A loaded model holds no rows. {advice}")
         return self._frame
 
     def _weighted(self, data: Any) -> Frame:
@@ -327,44 +300,15 @@ class Fit(Summarised):
         return frame.rows, frame.index
 
 
-def model_of(
-    frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0
-) -> Model:
-    """The model of an outcome, without notes. `cost` is alpha x penalty."""
-    problem = frame.problem
-    return Model(
-        spec=frame.spec,
-        family=outcome.family,
-        options=options,
-        labels=outcome.labels,
-        beta=outcome.beta,
-        curves=outcome.curves,
-        aliased=outcome.aliased,
-        deviance=max(outcome.deviance, 0.0),
-        objective=outcome.deviance / (2 * problem.total_weight) + cost,
-        nobs=problem.nobs,
-        incomplete=frame.incomplete,
-        unweighted=frame.unweighted,
-        converged=outcome.converged,
-        violation=outcome.violation,
-        choice=outcome.choice,
-        notes=(),
-        penalty=penalty,
-    )
-
-
-def fit_of(
-    frame: Frame, outcome: Outcome, options: Options, penalty: str | None = None, cost: float = 0.0
-) -> Fit:
-    """Wrap an outcome, and raise its warnings."""
-    notes = notes_for(frame, outcome, options)
+def fit_of(frame: Frame, estimate: Estimate) -> Fit:
+    """Wrap an estimate, and raise its warnings."""
+    model = Model.of(estimate, frame)
+    notes = notes_for(frame, model)
     for category, text in notes:
         if category is not None:
             warn(text, category)
-    model = replace(
-        model_of(frame, outcome, options, penalty, cost), notes=tuple(text for _, text in notes)
-    )
-    return Fit(model, Uncertainty(frame.problem, outcome, options.cov_type), frame)
+    model = replace(model, notes=tuple(text for _, text in notes))
+    return Fit(model, Uncertainty(frame.problem, model), frame)
 
 
 def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:
@@ -377,4 +321,4 @@ def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
     functions
         The caller's own functions that the formula uses, by name.
     """
-    return Fit(*saving.load(file, functions or {}), None)
+    return Fit(*files.load(file, functions or {}), None)

@@ -1,47 +1,39 @@
 """A fitted model without its rows: all that is saved, and all that prediction needs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from shapegam.curve import Array, Curve, Planes
+from shapegam.design.predictor import linear_predictor
 from shapegam.errors import InputError
-from shapegam.families import Family
-from shapegam.formula.spec import Block, Rows, ShapeTerm, Spec
+from shapegam.fitting.estimate import Estimate
+from shapegam.formula.frame import Frame
+from shapegam.formula.rows import Rows
+from shapegam.formula.spec import ShapeTerm, Spec
 from shapegam.formula.table import Table
-from shapegam.pipeline import Options
-from shapegam.problem import Axis
-from shapegam.selection.choose import Choice
+from shapegam.support.arrays import Array
+from shapegam.terms.base import Term
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
-    """`penalty` names a path's penalty, which `objective` then includes."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model(Estimate):
+    """An estimate with its formula, the counts of its rows, and its notes."""
 
     spec: Spec
-    family: Family
-    options: Options
-    labels: tuple[str, ...]
-    beta: Array
-    curves: tuple[Curve | Planes, ...]
-    aliased: Array
-    deviance: float
-    objective: float
     nobs: int
     incomplete: int
     unweighted: int
-    converged: bool
-    violation: float
-    choice: Choice | None
-    notes: tuple[str, ...]
-    penalty: str | None = None
+    notes: tuple[str, ...] = ()
 
-    @property
-    def multinomial(self) -> bool:
-        """Whether results have a column per class."""
-        return self.family.name == "multinomial"
+    @classmethod
+    def of(cls, estimate: Estimate, frame: Frame) -> "Model":
+        """The model of an estimate on a frame's rows."""
+        own = {field.name: getattr(estimate, field.name) for field in fields(Estimate)}
+        dropped: Any = {"incomplete": frame.incomplete, "unweighted": frame.unweighted}
+        return cls(**own | dropped, spec=frame.spec, nobs=frame.problem.nobs)
 
     def rows(self, data: Any) -> tuple[Rows, Any]:
         """New rows under this model's specification, and their index."""
@@ -49,74 +41,38 @@ class Model:
         return Rows(self.spec, table.n, table, {}), table.index
 
     @cached_property
-    def live_blocks(self) -> list[tuple[Block, slice]]:
+    def live_blocks(self) -> list[int]:
         """The parametric blocks with a coefficient; the columns of the others need not exist."""
         used = np.count_nonzero(self.beta, axis=0)
-        return [
-            (b, span)
-            for b, span in zip(self.spec.blocks, self.spec.spans, strict=True)
-            if used[span].any()
-        ]
+        return [b for b, span in enumerate(self.spec.spans) if used[span].any()]
 
-    @cached_property
-    def live_terms(self) -> list[int]:
-        """The curves that are not zero."""
-        return [
-            j
-            for j, term in enumerate(self.spec.terms)
-            if self.labels[j] != "zero" and not term.columns
-        ]
-
-    def axis(self, j: int, rows: Rows) -> Axis:
-        """Where curve j is read for these rows, under its rule for going beyond the knots."""
-        term, axis, knots = self.spec.terms[j], rows.axis(self.spec.terms[j]), self.curves[j].knots
-        if term.extrapolate == "linear":
-            return axis
-        inside = np.clip(axis.x, knots[0], knots[-1])
-        beyond = np.flatnonzero(
-            axis.times(np.abs(axis.x - inside) > 1e-9 * (knots[-1] - knots[0]), 2) > 0
-        )
-        if term.extrapolate == "raise" and len(beyond):
-            value, low, high = self.shown(term, np.array([axis.x[beyond[0]], knots[0], knots[-1]]))
-            raise InputError(
-                f"{term.label} is {value}, outside its training range "
-                f"from {low} to {high}, and the "
-                "term has extrapolate='raise'. Use 'linear' or 'flat' to predict there."
-            )
-        return replace(axis, x=inside)
+    def term(self, j: int, rows: Rows) -> Term:
+        """Term j on these rows, which must lie in its range if it has extrapolate="raise"."""
+        written, term = self.spec.terms[j], rows.term(self.spec.terms[j])
+        if written.extrapolate == "raise":
+            (low, high), x = self.effects[j].knots[[0, -1]], term.axis.x
+            beyond = np.abs(x - np.clip(x, low, high)) > 1e-9 * (high - low)
+            outside = term.axis.times(beyond, 2) > 0
+            if outside.any():
+                value, low, high = self.shown(written, np.array([x[outside][0], low, high]))
+                raise InputError(
+                    f"{term.name} is {value}, outside its training range from {low} to {high}, and "
+                    "the term has extrapolate='raise'. Use 'linear' or 'flat' to predict there."
+                )
+        return term
 
     def shown(self, term: ShapeTerm, x: Array) -> Array:
         """Places on a term's axis as the user knows them: numbers, dates or levels."""
         return self.spec.features[term.features[0]].shown(x)
 
-    def effect(self, j: int, rows: Rows, curve: Curve | Planes | None = None) -> Array:
-        """What term j, or another curve in its place, adds in each row; NaN where x is missing."""
-        axis, curve = self.axis(j, rows), curve or self.curves[j]
-        values = curve(axis.x)
-        if isinstance(curve, Curve) and (curve.stepped or len(curve.knots) == 1):
-            values = np.where(np.isnan(axis.x), np.nan, values)
-        return axis.times(values)
+    def part(self, rows: Rows, blocks: Sequence[int], terms: Sequence[int]) -> Array:
+        """What some parametric blocks and some terms add to the linear predictors (K, n)."""
+        beta = np.hstack([self.beta[:, :0], *(self.beta[:, self.spec.spans[b]] for b in blocks)])
+        fitted = ((self.term(j, rows), self.effects[j]) for j in terms)
+        columns, factors = rows.parametric([self.spec.blocks[b] for b in blocks])
+        return linear_predictor(beta, columns, factors, fitted)
 
     def link(self, rows: Rows) -> Array:
-        """The linear predictors (K, n)."""
-        eta = np.tile(rows.offset(), (len(self.beta), 1))
-        for block, span in self.live_blocks:
-            # Column by column, so that a row's rounding does not depend on its batch.
-            for coef, column in zip(self.beta.T[span], rows.block(block), strict=True):
-                eta += coef[:, None] * column
-        for j in self.live_terms:
-            eta[self.spec.terms[j].output] += self.effect(j, rows)
-        return eta
-
-    def probabilities(self, eta: Array) -> Array:
-        """Each class's probability, in the order of `spec.classes`."""
-        mean = self.family.mean(eta)
-        if self.multinomial:
-            return np.vstack(
-                [
-                    mean,
-                    np.exp(-np.logaddexp.reduce(np.nan_to_num(eta), axis=0, initial=0.0))
-                    + 0 * mean[0],
-                ]
-            )
-        return np.vstack([1 - mean, mean])
+        """The linear predictors (K, n); NaN where a predictor is missing."""
+        eta = self.part(rows, self.live_blocks, self.live)
+        return eta + rows.offset() if self.spec.offsets else eta

@@ -1,13 +1,13 @@
 """The summary's line on which variance was used, and why."""
 
-from shapegam.estimation.verdict import Verdict
+from shapegam.noise.verdict import Verdict
 from shapegam.results.model import Model
 
 _SENTENCES = {
     "model": "the {family} model's own; the data do not contradict it",
     "unchecked": "the {family} model's own; there are too few rows to check it",
     "exact": "the {family} model's own; the fit leaves no residual to check it by",
-    "labels": "the {family} model's own, which single outcomes cannot contradict",
+    "classes": "the {family} model's own, which single outcomes cannot contradict",
     "tally": "the {family} model's own; the weights are read as counts of each outcome",
     "nonrobust": "the {family} model's own, unchecked (cov_type='nonrobust')",
     "HC1": "robust (HC1), as asked",
@@ -23,9 +23,9 @@ _SENTENCES = {
 def noise_line(model: Model, verdict: Verdict) -> str:
     """One sentence."""
     names, ratio = [block.term for block in model.spec.blocks for _ in block.names], verdict.ratio
-    where = names[verdict.column] if 0 <= verdict.column < len(names) else verdict.variable
+    where = names[verdict.column] if 0 <= verdict.column < len(names) else verdict.term
     sentence = _SENTENCES[verdict.rule].format(
-        family=model.family.name.replace("_", " "),
+        family=model.loss.name.replace("_", " "),
         clusters=f" ({verdict.clusters:,} clusters)" if verdict.clusters else "",
         ratio=f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}",
         where=where or "a joint term",

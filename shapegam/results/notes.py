@@ -6,140 +6,96 @@ from collections.abc import Iterator
 import numpy as np
 
 from shapegam import errors
+from shapegam.errors import listing
 from shapegam.formula.frame import Frame
 from shapegam.formula.spec import ShapeTerm
-from shapegam.pipeline import Options, Outcome
-from shapegam.program import contribution
+from shapegam.results.model import Model
 from shapegam.selection.choose import Choice
-from shapegam.shapes import SHAPES
+from shapegam.terms.shapes import SHAPES
 
 Note = tuple[type[errors.ShapeGAMWarning] | None, str]
 
+_STOPPED_SHORT = """The solver stopped short of the optimum. Nearly duplicate predictors or a link
+    that does not suit the data can cause this; try without them."""
+_DIVERGED = """The exact maximum-likelihood fit does not exist: it runs to infinity on some rows.
+    Values there are merely large. The default, smooth=True, stays finite."""
+_SEPARABLE = """The data are separable, so maximum likelihood would run to infinity. The
+    straight-line parts carry a weak penalty to keep the fit finite."""
+_OPPOSED = """{} was fitted as {}, but its effect clearly {}, so the curve is nearly {}. Try auto()
+    or s().{}"""
+_UNDECIDED = """There are too few {} to tell an effect of {} from noise, so 'zero' means undecided,
+    not absent. To keep such a term, give it a shape."""
+_OVERLAP = """{}({}) has its shape, but predictions need not, since {} changes with the same column.
+    For a shaped curve in each group, write by=."""
+_DOMINANT = """{} the fit: far from the other rows' pattern, and with more pull than they can
+    balance. Check for a typing error or a code for missing, and compare a fit without."""
+_LEAK = """The fit is nearly perfect, and {0!r} gives it almost alone. If that column was derived
+    from the response, leave it out with - `{0}`."""
 
-def notes_for(frame: Frame, outcome: Outcome, options: Options) -> list[Note]:
+
+def _say(sentence: str, *parts: object) -> str:
+    return " ".join(sentence.split()).format(*parts)
+
+
+def notes_for(frame: Frame, model: Model) -> list[Note]:
     """Every note on a fit."""
-    notes = [*_fit_notes(frame, outcome), *_leakage(frame, outcome), *_influence(frame, outcome)]
-    notes += [*_overlaps(frame, outcome), *_multipliers(frame)]
-    if outcome.choice is not None:
-        notes += _choice_notes(frame, outcome.choice, options)
-    return notes
+    notes = [*_fit_notes(model), *_leakage(frame, model), *_influence(frame, model)]
+    notes += [*_overlaps(model), *_multipliers(frame)]
+    return notes if model.choice is None else [*notes, *_choice_notes(frame, model, model.choice)]
 
 
-def _fit_notes(frame: Frame, outcome: Outcome) -> Iterator[Note]:
-    spec = frame.spec
-    if not outcome.converged:
-        yield (
-            errors.ConvergenceWarning,
-            (
-                "The solver stopped short of the optimum. "
-                "Nearly duplicate predictors or a link that "
-                "does not suit the data can cause this; try without them."
-            ),
-        )
-    if outcome.diverged:
-        yield (
-            errors.SeparationWarning,
-            (
-                "The exact maximum-likelihood fit does not exist: "
-                "it runs to infinity on some rows. "
-                "Values there are merely large. The default, smooth=True, stays finite."
-            ),
-        )
-    if outcome.separable:
-        yield (
-            errors.SeparationWarning,
-            (
-                "The data are separable, so maximum likelihood would "
-                "run to infinity. The straight-line "
-                "parts carry a weak penalty to keep the fit finite."
-            ),
-        )
-    for j, word in outcome.opposed.items():
-        label, shape = spec.terms[j].label, SHAPES[outcome.labels[j]]
-        event = (
-            f" The model is for {spec.classes[-1]!r}; event= chooses the other class."
-            if outcome.family.name == "binomial"
-            else ""
-        )
-        yield (
-            errors.ShapeWarning,
-            (
-                f"{label} was fitted as {shape.meaning}, but its effect "
-                f"clearly {word}, so the curve is "
-                f"nearly {'flat' if word in ('rises', 'falls') else 'straight'}. "
-                f"Try auto() or s().{event}"
-            ),
-        )
-    if outcome.constant:
-        yield (
-            None,
-            "Constant, so left out: "
-            f"{errors.listing(spec.terms[j].label for j in outcome.constant)}.",
-        )
+def _fit_notes(model: Model) -> Iterator[Note]:
+    spec = model.spec
+    if not model.converged:
+        yield errors.ConvergenceWarning, _say(_STOPPED_SHORT)
+    if model.diverged:
+        yield errors.SeparationWarning, _say(_DIVERGED)
+    if model.separable:
+        yield errors.SeparationWarning, _say(_SEPARABLE)
+    for j, word in model.opposed.items():
+        given = spec.terms[j].label, SHAPES[model.pattern[j]].meaning
+        left, event = "flat" if word in ("rises", "falls") else "straight", ""
+        if spec.classes and not spec.outputs:
+            event = f" The model is for {spec.classes[-1]!r}; event= chooses the other class."
+        yield errors.ShapeWarning, _say(_OPPOSED, *given, word, left, event)
+    if model.constant:
+        constant = listing(spec.terms[j].label for j in model.constant)
+        yield None, f"Constant, so left out: {constant}."
     optional = {column for term in spec.terms for column in term.columns}
-    aliased = [spec.names[j] for j in np.flatnonzero(outcome.aliased) if j not in optional]
-    if aliased:
-        yield (
-            None,
-            "Constant or a combination of earlier columns, "
-            f"so set to zero: {errors.listing(aliased)}.",
-        )
+    if aliased := [spec.names[j] for j in np.flatnonzero(model.aliased) if j not in optional]:
+        why = "Constant or a combination of earlier columns"
+        yield None, f"{why}, so set to zero: {listing(aliased)}."
 
 
-def _choice_notes(frame: Frame, choice: Choice, options: Options) -> Iterator[Note]:
-    labels = [term.label for term in frame.spec.terms]
+def _choice_notes(frame: Frame, model: Model, choice: Choice) -> Iterator[Note]:
+    labels, options = [term.label for term in model.spec.terms], model.options
     if options.method == "misocp" and not choice.optimal:
-        gap = 1 - choice.lower_bound / (choice.objective or 1.0)
-        joint = any(len(term.features) > 1 for term in frame.spec.terms)
-        why = "beside a joint term" if joint else f"within time_limit={options.time_limit:g} s"
-        yield (
-            errors.ConvergenceWarning,
-            f"The pattern was not proven optimal {why}. It is the "
-            f"best found, with a gap of {gap:.2%}.",
-        )
+        stand_ins = [f"beside {term.name}" for term in frame.problem.terms if not term.candidate()]
+        why = stand_ins[0] if stand_ins else f"within time_limit={options.time_limit:g} s"
+        text = f"The pattern was not proven optimal {why}. It is the best found, with a gap of "
+        yield errors.ConvergenceWarning, f"{text}{choice.gap:.2%}."
     for j in choice.misfits:
-        menu = ", ".join(frame.spec.terms[j].menu)
-        if choice.pattern[j] == "s":
-            yield (
-                None,
-                f"{labels[j]} is fitted as s(): a free curve fits it "
-                f"clearly better than any of {menu}.",
-            )
+        menu = ", ".join(model.spec.terms[j].menu)
+        why = f"a free curve fits it clearly better than any of {menu}"
+        if (shape := choice.pattern[j]) == "s":
+            yield None, f"{labels[j]} is fitted as s(): {why}."
         else:
-            yield (
-                errors.ShapeWarning,
-                f"{labels[j]} is labelled {choice.pattern[j]}, but a free curve fits "
-                f"it clearly better than any of {menu}. Try s().",
-            )
-    if choice.undecided:
-        yield (
-            errors.EvidenceWarning,
-            f"There are too few {'clusters' if options.cov_type == 'cluster' else 'rows'} to tell "
-            f"an effect of {errors.listing(labels[j] for j in choice.undecided)} from noise, so "
-            "'zero' means undecided, not absent. To keep such a term, give it a shape.",
-        )
-    if choice.mixed:
-        shares = ", ".join(
-            f"{labels[j]} ({share:.0%})" for j, share in list(choice.mixed.items())[:8]
-        )
-        yield (
-            None,
-            "The lasso mixed both signs, and the larger part decided. "
-            f"Share of the other sign: {shares}.",
-        )
+            yield errors.ShapeWarning, f"{labels[j]} is labelled {shape}, but {why}. Try s()."
+    if undecided := listing(labels[j] for j in choice.undecided):
+        units = "clusters" if options.cov_type == "cluster" else "rows"
+        yield errors.EvidenceWarning, _say(_UNDECIDED, units, undecided)
+    if shares := [f"{labels[j]} ({share:.0%})" for j, share in choice.mixed.items()]:
+        text = "The lasso mixed both signs, and the larger part decided. Share of the other sign"
+        yield None, f"{text}: {', '.join(shares[:8])}."
     for j, k in choice.twins[:8]:
-        yield (
-            None,
-            f"{labels[j]} and {labels[k]} nearly duplicate each other, "
-            "so the choice between them is fragile.",
-        )
+        pair = f"{labels[j]} and {labels[k]}"
+        yield None, f"{pair} nearly duplicate each other, so the choice between them is fragile."
 
 
-def _overlaps(frame: Frame, outcome: Outcome) -> Iterator[Note]:
+def _overlaps(model: Model) -> Iterator[Note]:
     """Given shapes that predictions need not have, as another term moves with the same column."""
-    spec = frame.spec
-    pairs = zip(spec.terms, outcome.labels, strict=True)
-    live = [t for t, label in pairs if label != "zero" and not (t.output or t.columns)]
+    spec = model.spec
+    live = [spec.terms[j] for j in model.live if not spec.terms[j].output]
     shaped = [t for t in live if len(t.menu) == 1 and t.menu != ("s",) and not t.level]
     if not shaped:
         return
@@ -163,12 +119,7 @@ def _overlaps(frame: Frame, outcome: Outcome) -> Iterator[Note]:
             if other is not term and not (other and other.level and other.by == term.by)
         }
         if others:
-            yield (
-                errors.ShapeWarning,
-                f"{term.function}({term.label}) has its shape, but predictions need not, since "
-                f"{errors.listing(others, 3)} changes with the same column. For a shaped curve in "
-                "each group, write by=.",
-            )
+            yield errors.ShapeWarning, _say(_OVERLAP, term.function, term.label, listing(others, 3))
 
 
 def _multipliers(frame: Frame) -> Iterator[Note]:
@@ -177,52 +128,32 @@ def _multipliers(frame: Frame) -> Iterator[Note]:
     for by in dict.fromkeys(t.by for t in spec.terms if t.by is not None and t.level is None):
         values, label = np.unique(frame.rows.filled(by)), spec.features[by].label
         if len(values) <= 20 and not (values % 1).any():
-            yield (
-                None,
-                f"by={label} is read as a number that multiplies one curve. For a curve at each "
-                f"of its {len(values)} values, write by=C({label}).",
-            )
+            advice = f"For a curve at each of its {len(values)} values, write by=C({label})."
+            yield None, f"by={label} is read as a number that multiplies one curve. {advice}"
 
 
-def _influence(frame: Frame, outcome: Outcome) -> Iterator[Note]:
-    if outcome.dominant:
-        rows = frame.index[list(outcome.dominant)].tolist()
+def _influence(frame: Frame, model: Model) -> Iterator[Note]:
+    if model.dominant:
+        rows = frame.index[list(model.dominant)].tolist()
         subject = "Row {} dominates" if len(rows) == 1 else "Rows {} dominate"
-        yield (
-            errors.InfluenceWarning,
-            f"{subject.format(errors.listing(rows))} the fit: far from the other rows' pattern, "
-            "and with more pull than they can balance. Check for a typing error or a code for "
-            "missing, and compare a fit without.",
-        )
+        yield errors.InfluenceWarning, _say(_DOMINANT, subject.format(listing(rows)))
 
 
-def _leakage(frame: Frame, outcome: Outcome) -> Iterator[Note]:
+def _leakage(frame: Frame, model: Model) -> Iterator[Note]:
     """A near-perfect fit that one column under `.` gives by itself."""
     spec, problem = frame.spec, frame.problem
-    if not spec.dotted or outcome.penalised or problem.nobs < 20:
-        return
-    if problem.family.name == "binomial" and not problem.has_labels:  # shares of many trials
+    shares_of_trials = spec.classes and not problem.has_classes
+    if not spec.dotted or model.eta is None or problem.nobs < 20 or shares_of_trials:
         return
     mean = np.average(problem.y, axis=1, weights=problem.weights)[:, None]
-    misfit = np.sum((problem.y - outcome.family.mean(outcome.eta)) ** 2)
+    misfit = np.sum((problem.y - model.loss.mean(model.eta)) ** 2)
     if misfit >= 0.01 * np.sum((problem.y - mean) ** 2):
         return
-    parts = {f: np.zeros(problem.y.shape) for f in spec.dotted}
-    for block, span in zip(spec.blocks, spec.spans, strict=True):
-        if len(block.features) == 1 and block.features[0] in parts:
-            parts[block.features[0]] += outcome.beta[:, span] @ problem.columns[span]
-    for term, variable, curve in zip(spec.terms, problem.variables, outcome.curves, strict=True):
-        if term.features[0] in parts:
-            parts[term.features[0]][term.output] += contribution(variable, curve)
-    whole = outcome.eta - problem.offset
-    rest, feature = min((float(np.var(whole - part, axis=1).sum()), f) for f, part in parts.items())
-    if rest < 0.1 * np.var(whole, axis=1).sum():
-        name = spec.features[feature].label
-        yield (
-            errors.LeakageWarning,
-            (
-                f"The fit is nearly perfect, and {name!r} gives it "
-                "almost alone. If that column was "
-                f"derived from the response, leave it out with - `{name}`."
-            ),
-        )
+    whole, left = model.eta - problem.offset, {}
+    for f in spec.dotted:
+        blocks = [b for b in model.live_blocks if spec.blocks[b].features == (f,)]
+        terms = [j for j in model.live if spec.terms[j].features[0] == f]
+        part = model.part(frame.rows, blocks, terms)
+        left[spec.features[f].label] = np.var(whole - part, axis=1).sum()
+    if left[name := min(left, key=left.__getitem__)] < 0.1 * np.var(whole, axis=1).sum():
+        yield errors.LeakageWarning, _say(_LEAK, name)

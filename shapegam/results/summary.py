@@ -1,13 +1,15 @@
 """Summaries: lines and tables that print as text and render as HTML."""
 
 import html
+import operator
 import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-_MOST_ROWS = 60
+MOST_ROWS = 60
+_WRAPPER = textwrap.TextWrapper(100, subsequent_indent="  ", break_long_words=False)
 _STYLE = "padding:1px 10px;white-space:nowrap;text-align:"
 
 
@@ -23,16 +25,12 @@ class Section:
         """The table as text with its header, which columns are numbers, and the lines below."""
         if self.table is None:
             return [], [], list(self.lines)
-        shown = self.table.head(_MOST_ROWS)
+        shown = self.table.head(MOST_ROWS)
         numeric = [False, *(pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes)]
         names = [str(shown.index.name or ""), *map(str, shown.columns)]
-        rows = [
-            [_cell(value, name) for value, name in zip(row, names, strict=True)]
-            for row in shown.itertuples()
-        ]
-        more = [f"... and {len(self.table) - _MOST_ROWS:,} more rows"] * (
-            len(self.table) > _MOST_ROWS
-        )
+        rows = [list(map(_cell, row, names)) for row in shown.itertuples()]
+        hidden = len(self.table) - len(shown)
+        more = [f"... and {hidden:,} more rows"] if hidden else []
         return [names, *rows], numeric, [*more, *self.lines]
 
 
@@ -60,18 +58,11 @@ class Summary:
         for section in self.sections:
             rows, numeric, lines = section.cells()
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            table = [
-                "  ".join(
-                    cell.rjust(w) if right else cell.ljust(w)
-                    for cell, w, right in zip(row, widths, numeric, strict=True)
-                ).rstrip()
-                for row in rows
-            ]
-            text = [
-                textwrap.fill(line, 100, subsequent_indent="  ", break_long_words=False)
-                for line in lines
-            ]
-            blocks.append("\n".join([f"{section.heading}:"] * bool(section.heading) + table + text))
+            pads = [str.rjust if right else str.ljust for right in numeric]
+            table = ["  ".join(map(operator.call, pads, row, widths)).rstrip() for row in rows]
+            text = list(map(_WRAPPER.fill, lines))
+            heading = [f"{section.heading}:"] if section.heading else []
+            blocks.append("\n".join(heading + table + text))
         return "\n\n".join(blocks)
 
     def _repr_html_(self) -> str:
@@ -79,9 +70,8 @@ class Summary:
         for section in self.sections:
             rows, numeric, lines = section.cells()
             if section.heading:
-                parts.append(
-                    f"<p style='margin:0.8em 0 0.2em'><b>{html.escape(section.heading)}</b></p>"
-                )
+                heading = html.escape(section.heading)
+                parts.append(f"<p style='margin:0.8em 0 0.2em'><b>{heading}</b></p>")
             if rows:
                 head = f"<thead>{_html_row(rows[0], numeric, 'th')}</thead>"
                 body = "".join(_html_row(row, numeric, "td") for row in rows[1:])
@@ -94,10 +84,8 @@ class Summary:
 
 
 def _html_row(row: list[str], numeric: list[bool], tag: str) -> str:
-    cells = (
-        f"<{tag} style='{_STYLE}{'right' if right else 'left'}'>{html.escape(cell)}</{tag}>"
-        for cell, right in zip(row, numeric, strict=True)
-    )
+    styles = (_STYLE + ("right" if right else "left") for right in numeric)
+    cells = map(f"<{tag} style='{{}}'>{{}}</{tag}>".format, styles, map(html.escape, row))
     return f"<tr>{''.join(cells)}</tr>"
 
 

@@ -1,19 +1,20 @@
 """Branch and bound over patterns, with no bound B on the curves.
 
-A node gives each variable a set of labels. Its bound fits each variable with the smallest cone
-that holds the whole set, and charges the set's cheapest label. On fixed knots the free spline
+A node gives each term a set of shapes. Its bound fits each term with the smallest cone
+that holds the whole set, and charges the set's cheapest shape. On fixed knots the free spline
 holds every set. An exact fit with both signs open can fit anything, so it bounds nothing.
 """
 
+import math
 import time
 from dataclasses import dataclass
 from functools import cache
 
-from shapegam.progress import progress
 from shapegam.selection.criterion import Criterion, Menus
 from shapegam.selection.fitter import Pattern
-from shapegam.shapes import SHAPES
-from shapegam.solvers.runtime import computing
+from shapegam.support.progress import progress
+from shapegam.support.runtime import computing
+from shapegam.terms.shapes import SHAPES
 
 _LARGEST_RELAXATION = 2_000  # coefficients
 
@@ -32,15 +33,13 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
     """Depth first from a good incumbent, until proven or past the monotonic deadline."""
     fitter, costs = criterion.fitter, criterion.costs
     best, scans = criterion.total(incumbent), fitter.scan(incumbent)
-    # Deciding the variables that matter most first raises the bound soonest.
+    # Deciding the terms that matter most first raises the bound soonest.
     order = sorted(range(len(incumbent)), key=lambda j: scans[j]["s"] - max(scans[j].values()))
     room = min(fitter.problem.nobs * fitter.problem.outputs, _LARGEST_RELAXATION)
 
     @cache
-    def hull(j: int, labels: tuple[str, ...]) -> str:
-        holders = (
-            name for name in SHAPES if all(fitter.contains(j, name, each) for each in labels)
-        )
+    def hull(j: int, shapes: tuple[str, ...]) -> str:
+        holders = (name for name in SHAPES if all(fitter.terms[j].holds(name, s) for s in shapes))
         return min(holders, key=lambda name: SHAPES[name].size, default="")
 
     stack: list[tuple[float, float, Menus]] = [(0.0, 0.0, criterion.menus)]
@@ -50,8 +49,8 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
             computing.check_interrupt()
             _, value, node = stack.pop()
             nodes += 1
-            cost = sum(min(costs[j][label] for label in labels) for j, labels in enumerate(node))
-            relaxed = tuple(hull(j, labels) for j, labels in enumerate(node))
+            cost = sum(min(costs[j][shape] for shape in shapes) for j, shapes in enumerate(node))
+            relaxed = tuple(hull(j, shapes) for j, shapes in enumerate(node))
             undecided = [j for j in order if len(node[j]) > 1]
             size = sum(len(fitter.knots[j]) for j in undecided if relaxed[j] not in node[j])
             if value + cost < best and all(relaxed) and size < room:
@@ -65,9 +64,8 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
                 incumbent, best = relaxed, value + cost
             # The proof ends when every pattern is covered or time is up, whichever is sooner.
             proven += _share(node, criterion.menus)
-            bar.update(
-                min(max(proven, (time.monotonic() - started) / (deadline - started)), 1) - bar.n
-            )
+            spent = (time.monotonic() - started) / (deadline - started)
+            bar.update(min(max(proven, spent), 1) - bar.n)
     bound = min([best, *(entry[0] for entry in stack)])
     if not fitter.all_converged:  # a fit that stopped short bounds nothing
         return Proof(incumbent, 0.0, False, nodes)
@@ -75,20 +73,15 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
 
 
 def _split(
-    criterion: Criterion, j: int, labels: tuple[str, ...], favourite: str
+    criterion: Criterion, j: int, shapes: tuple[str, ...], favourite: str
 ) -> tuple[tuple[str, ...], ...]:
     """One of the largest cones with those inside it, and the rest."""
-    contains = criterion.fitter.contains
-    largest = [a for a in labels if not any(b != a and contains(j, b, a) for b in labels)]
-    top = next((label for label in largest if contains(j, label, favourite)), largest[0])
-    first = (
-        tuple(label for label in labels if contains(j, top, label)) if len(largest) > 1 else (top,)
-    )
-    return tuple(label for label in labels if label not in first), first
+    holds = criterion.fitter.terms[j].holds
+    largest = [a for a in shapes if not any(b != a and holds(b, a) for b in shapes)]
+    top = next((shape for shape in largest if holds(shape, favourite)), largest[0])
+    first = tuple(shape for shape in shapes if holds(top, shape)) if len(largest) > 1 else (top,)
+    return tuple(shape for shape in shapes if shape not in first), first
 
 
 def _share(node: Menus, menus: Menus) -> float:
-    share = 1.0
-    for labels, menu in zip(node, menus, strict=True):
-        share *= len(labels) / len(menu)
-    return share
+    return math.prod(len(shapes) / len(menu) for shapes, menu in zip(node, menus, strict=True))

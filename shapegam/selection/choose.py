@@ -1,30 +1,30 @@
 """Choosing a pattern from start to end: the pilot, the method, and the record."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from shapegam.problem import Problem, Variable
-from shapegam.program import Backend
-from shapegam.selection.backfit import backfit_pattern
+from shapegam.constants import SCARCE_DF, TWIN_CORRELATION
+from shapegam.design.problem import Problem
+from shapegam.selection.backfitting import backfit_pattern
 from shapegam.selection.branch import Proof, branch_and_bound
 from shapegam.selection.criterion import Criterion
 from shapegam.selection.fitter import Pattern, changed, correlations
 from shapegam.selection.lasso import Decoded, lasso_pattern
 from shapegam.selection.pilot import run_pilot
 from shapegam.selection.search import refitted_changes, search, single_moves
+from shapegam.solvers.program import Backend
+from shapegam.terms.base import Term
 
 METHODS = ("search", "misocp", "backfit", "lasso")
-_TWINS = 0.98
-_SCARCE_DF = 4.5
-_REFITTED_MARGINS = 500_000  # rows times labels
+_REFITTED_MARGINS = 500_000  # rows times shapes
 
 
 @dataclass(frozen=True)
 class Margin:
-    """A term's next best label, how much worse its objective is, and the term's dispersion."""
+    """A term's next best shape, how much worse its objective is, and the term's dispersion."""
 
     runner_up: str
     margin: float
@@ -54,23 +54,46 @@ class Choice:
     mixed: dict[int, float] = field(default_factory=dict)
     twins: tuple[tuple[int, int], ...] = ()
 
+    @property
+    def gap(self) -> float:
+        """By what share of its objective a better pattern could beat this one."""
+        return 0.0 if self.optimal else 1 - self.lower_bound / (self.objective or 1.0)
 
-def _with_escape(variable: Variable) -> Variable:
+    def among(self, numbers: Sequence[int], given: Sequence[str]) -> "Choice":
+        """The choice of the terms with these numbers, where the rest have their given shapes.
+
+        Those had stand-ins, so nothing is proven.
+        """
+        chosen = dict(zip(numbers, self.pattern, strict=True))
+        return replace(
+            self,
+            pattern=tuple(chosen.get(j, shape) for j, shape in enumerate(given)),
+            optimal=False,
+            lower_bound=0.0,
+            margins={numbers[j]: margin for j, margin in self.margins.items()},
+            misfits=tuple(numbers[j] for j in self.misfits),
+            undecided=tuple(numbers[j] for j in self.undecided),
+            mixed={numbers[j]: share for j, share in self.mixed.items()},
+            twins=tuple((numbers[j], numbers[k]) for j, k in self.twins),
+        )
+
+
+def _with_escape(term: Term) -> Term:
     """A default smooth `auto` term has `s` on its menu too."""
-    if variable.may_escape and variable.smooth and len(variable.menu) > 1:
-        return replace(variable, menu=(*variable.menu, "s"))
-    return variable
+    if term.may_escape and term.smooth and len(term.menu) > 1:
+        return replace(term, menu=(*term.menu, "s"))
+    return term
 
 
 def _near_pairs(problem: Problem) -> list[tuple[int, int]]:
     """Pairs of nearly equal predictors of one linear predictor."""
-    variables, pairs = problem.variables, np.argwhere(np.triu(correlations(problem) > _TWINS))
-    return [(j, k) for j, k in pairs.tolist() if variables[j].output == variables[k].output]
+    terms, pairs = problem.terms, np.argwhere(np.triu(correlations(problem) > TWIN_CORRELATION))
+    return [(j, k) for j, k in pairs.tolist() if terms[j].output == terms[k].output]
 
 
 def _copies(problem: Problem, pairs: list[tuple[int, int]]) -> set[int]:
     """Variables that repeat an earlier one, in whatever units."""
-    axes, copies = [variable.axis for variable in problem.variables], set()
+    axes, copies = [term.axis for term in problem.terms], set()
     for j, k in pairs:
         if k not in copies:
             first, second = (axes[i].times(axes[i].x) for i in (j, k))
@@ -89,26 +112,23 @@ def _margins(criterion: Criterion, pattern: Pattern) -> dict[int, Margin]:
         changes, error = refitted_changes(criterion, pattern, [move for _, move in moves])
         moves = sorted(zip(changes, (move for _, move in moves), strict=True))
     best: dict[int, tuple[float, str]] = {}
-    for change, ((j, label),) in moves:
-        other, least = changed(pattern, (j, label)), best.get(j, (np.inf, label))
+    for change, ((j, shape),) in moves:
+        other, least = changed(pattern, (j, shape)), best.get(j, (np.inf, shape))
         if (cheap and change - error / 2 < least[0]) or change < 0 or other in fitter.values:
             change = criterion.total(other) - criterion.total(pattern)
-        best[j] = min(least, (change, label))
-    return {
-        j: Margin(
-            label, change / problem.total_weight, criterion.noise[j].entry(criterion.entry_level)
-        )
-        for j, (change, label) in sorted(best.items())
-    }
+        best[j] = min(least, (change, shape))
+    scales = {j: criterion.noise[j].entry(criterion.entry_level) for j in best}
+    n = problem.total_weight
+    return {j: Margin(best[j][1], best[j][0] / n, scales[j]) for j in sorted(best)}
 
 
 def _misfits(coarse: Criterion, pattern: Pattern) -> tuple[int, ...]:
     """The terms that escaped to `s`, and those that would have if `s` were on their menu."""
     fitter, found = coarse.fitter, []
-    for j, (variable, menu) in enumerate(zip(fitter.variables, coarse.menus, strict=True)):
-        if pattern[j] == "s" and variable.may_escape:
+    for j, (term, menu) in enumerate(zip(fitter.terms, coarse.menus, strict=True)):
+        if pattern[j] == "s" and term.may_escape:
             found.append(j)
-        elif len(menu) > 1 and "s" not in menu and not variable.columns:
+        elif len(menu) > 1 and "s" not in menu and term.ordered:
             costs = coarse.default_costs[j]
             extra = costs["s"] - costs[pattern[j]]
             if (  # a user's own alpha decides which terms are absent
@@ -127,11 +147,11 @@ def _undecided(criterion: Criterion, pattern: Pattern) -> tuple[int, ...]:
     """
     fitter, found = criterion.fitter, []
     for j, (noise, menu) in enumerate(zip(criterion.noise, criterion.menus, strict=True)):
-        if min(noise.line.df, noise.bend.df) < _SCARCE_DF and pattern[j] == "zero":
+        if min(noise.line.df, noise.bend.df) < SCARCE_DF and pattern[j] == "zero":
             known = max(noise.line.value, noise.bend.value) / noise.entry(criterion.entry_level)
             scan, most = fitter.scan(pattern)[j], 0.9 * fitter.value(pattern)
-            bars = {label: min(known * criterion.costs[j][label], most) for label in menu[1:]}
-            if any(-scan[label] > bar or not noise.line.df for label, bar in bars.items()):
+            bars = {shape: min(known * criterion.costs[j][shape], most) for shape in menu[1:]}
+            if any(-scan[shape] > bar or not noise.line.df for shape, bar in bars.items()):
                 found.append(j)
     return tuple(found)
 
@@ -144,16 +164,14 @@ def choose(
     backend: Backend,
     time_limit: float,
 ) -> Choice:
-    """Choose a label for each variable. The parametric columns must be orthonormal."""
+    """Choose a shape for each term. The parametric columns must be orthonormal."""
     deadline, own_lasso = time.monotonic() + time_limit, method == "lasso" and alpha is not None
-    problem = replace(problem, variables=tuple(map(_with_escape, problem.variables)))
+    problem = replace(problem, terms=tuple(map(_with_escape, problem.terms)))
     pairs = _near_pairs(problem)
     # A convex and a concave curve in one column could fit anything, so a copy stays out.
     copies = _copies(problem, pairs) if alpha is None else set()
-    menus = tuple(
-        ("zero",) if j in copies and "zero" in v.menu else v.menu
-        for j, v in enumerate(problem.variables)
-    )
+    menus = tuple(term.menu for term in problem.terms)
+    menus = tuple(("zero",) if j in copies and "zero" in m else m for j, m in enumerate(menus))
     pilot = run_pilot(problem, menus, alpha)
     criterion, total_weight = pilot.criterion, pilot.criterion.fitter.problem.total_weight
     decodings: list[Decoded] = []
@@ -167,10 +185,8 @@ def choose(
         else:
             from shapegam.selection import mixed_integer  # imports cvxpy
 
-            bounds.append(mixed_integer.norm_bound(limited, incumbent))
-            proofs.append(
-                mixed_integer.branch_and_cut(limited, incumbent, deadline, solver, bounds[-1])
-            )
+            bounds.append(bound := mixed_integer.norm_bound(limited, incumbent))
+            proofs.append(mixed_integer.branch_and_cut(limited, incumbent, deadline, solver, bound))
         return proofs[-1].pattern
 
     def lasso(limited: Criterion, start: Pattern | None) -> Pattern:
@@ -183,7 +199,7 @@ def choose(
         others = {
             "misocp": misocp,
             "lasso": lasso,
-            "backfit": lambda limited, _: backfit_pattern(limited, backend),
+            "backfit": lambda c, _: backfit_pattern(c, backend),
         }
         start = search(criterion, pilot.start) if method == "misocp" else None
         judge = replace(criterion, alpha=None) if own_lasso else criterion
@@ -229,16 +245,11 @@ def _escaping(
 
     `s` holds every shape, so on the menu it would blunt each bound and each lasso.
     """
-    escapes = [
-        v.may_escape and "s" in menu
-        for v, menu in zip(whole.fitter.variables, whole.menus, strict=True)
-    ]
-    free = {j for j, label in enumerate(start or ()) if label == "s" and escapes[j]}
+    escapes = [t.may_escape and "s" in whole.menus[j] for j, t in enumerate(whole.fitter.terms)]
+    free = {j for j, shape in enumerate(start or ()) if shape == "s" and escapes[j]}
     while True:
-        menus = tuple(
-            ("s",) if j in free else menu[:-1] if escapes[j] else menu
-            for j, menu in enumerate(whole.menus)
-        )
+        shaped = (menu[:-1] if escapes[j] else menu for j, menu in enumerate(whole.menus))
+        menus = tuple(("s",) if j in free else menu for j, menu in enumerate(shaped))
         start = method(replace(whole, menus=menus), start)
         margins = _margins(whole, start)
         better = [(m.margin, j) for j, m in margins.items() if escapes[j] and m.runner_up == "s"]

@@ -1,41 +1,40 @@
 """Fits of whole patterns, remembered, for every method of choosing one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from shapegam.curve import Array
-from shapegam.estimation.inference import Information
-from shapegam.estimation.irls import Working
-from shapegam.estimation.knots import coarse_knots
-from shapegam.estimation.layout import Layout
-from shapegam.estimation.native import Solver
-from shapegam.estimation.noise import Noise
-from shapegam.problem import Problem
-from shapegam.program import Component, Program, Solution, contribution
+from shapegam.constants import SELECTION_RIDGE
+from shapegam.design.problem import Problem
+from shapegam.noise.information import Information
+from shapegam.noise.variance import Noise
 from shapegam.selection.quadratic import Quadratic
-from shapegam.shapes import SHAPES
+from shapegam.solvers.irls import Working
+from shapegam.solvers.native import Solver
+from shapegam.solvers.program import Program, Solution
+from shapegam.support.arrays import Array
+from shapegam.terms.base import Basis
+from shapegam.terms.penalties import Ridge
 
 Pattern = tuple[str, ...]
 
-RIDGE = 1e-4  # times the mean Fisher weight of the null model, on each curve's sum of squares
-_POOLED = 64  # variables up to which one set of cross-products holds them all
+_POOLED = 64  # terms up to which one set of cross-products holds them all
 
 
 def changed(pattern: Pattern, *moves: tuple[int, str]) -> Pattern:
-    """The pattern with some labels replaced."""
-    labels = list(pattern)
-    for j, label in moves:
-        labels[j] = label
-    return tuple(labels)
+    """The pattern with some shapes replaced."""
+    shapes = list(pattern)
+    for j, shape in moves:
+        shapes[j] = shape
+    return tuple(shapes)
 
 
 def correlations(problem: Problem) -> Array:
-    """Absolute correlations between the variables' arguments, with a zero diagonal."""
+    """Absolute correlations between the terms' arguments, with a zero diagonal."""
     stride = 1 + problem.n // 20_000
-    x = np.array([v.axis.times(v.axis.x)[::stride] for v in problem.variables])
+    x = np.array([t.axis.times(t.axis.x)[::stride] for t in problem.terms])
     copies = problem.copies[::stride]
     x = (x - np.average(x, axis=1, weights=copies, keepdims=True)) * np.sqrt(copies)
     x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-300)
@@ -48,49 +47,41 @@ def correlations(problem: Problem) -> Array:
 class Fitter:
     """The value of a pattern is its least deviance / 2, plus the ridge outside the gaussian.
 
-    A smooth variable lives on coarse knots; any other is fitted exactly, unless `coarse`.
+    Each term has its compared basis, or its coarse one if `coarse`.
     """
 
     def __init__(self, problem: Problem, coarse: bool = False) -> None:
-        self.problem, self.variables = problem, problem.variables
-        self.exact = [not (coarse or v.smooth or v.columns) for v in self.variables]
-        self.knots = [coarse_knots(v, problem.nobs) for v in self.variables]
-        self.null = Working.at(problem)
+        self.problem, self.null = problem, Working.at(problem)
+        self.terms = [seen for term in problem.terms if (seen := term.candidate(coarse))]
+        self.coarse = all(term.candidate(True) is term for term in self.terms)
+        self.knots = [term.coarse_knots(problem.nobs) for term in self.terms]
         fisher = self.null.mean_weight * problem.n / problem.total_weight
-        self.ridge = 0.0 if problem.family.quadratic else RIDGE * fisher
+        self.ridge = Ridge(0.0 if problem.loss.quadratic else SELECTION_RIDGE * fisher)
+        self._bases: dict[tuple[int, str], Basis] = {}
         self.values: dict[Pattern, float] = {}
         self.all_converged = True
         self._solutions: dict[Pattern, Solution] = {}
-        self._generators: dict[tuple[int, str], Array | None] = {}
+        self._tables: dict[tuple[int, str], Array | None] = {}
         self._latest: Solution | None = None
         self._solver: Solver | None = None
         self._scans: dict[Pattern, list[dict[str, float]]] = {}
         self._singles: dict[int, Quadratic] = {}
 
-    def coarse_component(self, j: int, label: str) -> Component:
-        """Variable j with this label, on its coarse knots."""
-        variable = self.variables[j]
-        shape = SHAPES["s" if variable.columns and label != "zero" else label]
-        return Component(variable, shape, self.knots[j], ridge=self.ridge)
+    def _coarse_basis(self, j: int, shape: str) -> Basis:
+        return self.terms[j].coarse_basis(shape, self.knots[j])
 
-    def component(self, j: int, label: str) -> Component:
-        """Variable j with this label, as the objective has it."""
-        component = self.coarse_component(j, label)
-        if label == "lin" and not self.variables[j].columns:
-            return replace(component, knots=np.unique(self.knots[j][[0, -1]]))
-        return replace(component, knots=None) if self.exact[j] and label != "s" else component
-
-    def contains(self, j: int, outer: str, inner: str) -> bool:
-        """Whether every fit of variable j with the inner label is open to the outer one."""
-        if self.exact[j] and outer == "s":  # a fixed basis holds no exact cone
-            return inner in ("s", "lin", "zero")
-        return SHAPES[outer].contains(SHAPES[inner])
+    def basis(self, j: int, shape: str) -> Basis:
+        """Term j with this shape, as the objective has it."""
+        if (j, shape) not in self._bases:
+            basis = self.terms[j].compared_basis(shape, self.knots[j])
+            self._bases[j, shape] = basis.penalised(self.ridge)
+        return self._bases[j, shape]
 
     @cached_property
     def _pooled(self) -> Quadratic | None:
-        if not self.problem.family.quadratic or any(self.exact) or len(self.variables) > _POOLED:
+        if not self.problem.loss.quadratic or not self.coarse or len(self.terms) > _POOLED:
             return None
-        return self.quadratic(range(len(self.variables)), self.null)
+        return self.quadratic(range(len(self.terms)), self.null)
 
     @property
     def instant(self) -> bool:
@@ -98,19 +89,12 @@ class Fitter:
         return self._pooled is not None
 
     def quadratic(self, pool: Iterable[int], working: Working) -> Quadratic:
-        """The quadratic model of the deviance over these variables' coarse knots."""
-        return self._unloaded(self.problem, sorted(pool)).load(
-            working.weight, working.target, self.ridge
-        )
-
-    def _unloaded(self, problem: Problem, pool: Sequence[int]) -> Quadratic:
-        layout = Layout.on_knots(
-            problem, [self.variables[j] for j in pool], [self.knots[j] for j in pool]
-        )
-        return Quadratic(layout, {j: b for b, j in enumerate(pool)}, self.coarse_component)
+        """The quadratic model of the deviance over these terms' coarse knots."""
+        model = Quadratic(self.problem, sorted(pool), self._coarse_basis)
+        return model.load(working.weight, working.target, self.ridge.weight)
 
     def value(self, pattern: Pattern) -> float:
-        """The pattern's value, before the costs of its labels."""
+        """The pattern's value, before the costs of its shapes."""
         if pattern not in self.values:
             if self._pooled is None:
                 self.solution(pattern)
@@ -121,18 +105,18 @@ class Fitter:
         return self.values[pattern]
 
     def solution(self, pattern: Pattern) -> Solution:
-        """The fit on the rows. Its curves are those of the labels other than zero."""
+        """The fit on the rows. Its curves are those of the shapes other than zero."""
         solution = self._solutions.pop(pattern, None)
         if solution is None:
             keys = [key for key in enumerate(pattern) if key[1] != "zero"]
-            program = Program(self.problem, tuple(self.component(*key) for key in keys))
-            solver = Solver(program, [self._generators.get(key) for key in keys])
+            program = Program(self.problem, tuple(self.basis(*key) for key in keys))
+            solver = Solver(program, [self._tables.get(key) for key in keys])
             working = self.null
-            if self._latest is not None and not self.problem.family.quadratic:
+            if self._latest is not None and not self.problem.loss.quadratic:
                 working = Working.at(self.problem, self._latest.eta)
             self._latest = solution = solver.iterate(working)
             self._solver = solver
-            self._generators.update(zip(keys, solution.generators, strict=True))
+            self._tables.update(zip(keys, solution.tables, strict=True))
             self.values.setdefault(pattern, solution.objective)
             self.all_converged &= solution.converged
         self._solutions[pattern] = solution
@@ -148,38 +132,36 @@ class Fitter:
         return Information(self._solver.program, solution, self._solver).noise
 
     def scan(self, pattern: Pattern) -> list[dict[str, float]]:
-        """For each variable and label (and `s`), the value with only that curve refitted.
+        """For each term and shape (and `s`), the value with only that curve refitted.
 
-        Values are on coarse knots and relative to the variable's present label.
+        Values are on coarse knots and relative to the term's present shape.
         """
         if pattern in self._scans:
             return self._scans[pattern]
         if self.instant and len(pattern) <= 12:
             rest = self.value(pattern)
-            scans = [
-                {label: self.value(changed(pattern, (j, label))) - rest for label in {*v.menu, "s"}}
-                for j, v in enumerate(self.variables)
-            ]
+            each = enumerate({*term.menu, "s"} for term in self.terms)
+            scans = [{s: self.value(changed(pattern, (j, s))) - rest for s in m} for j, m in each]
             return self._scans.setdefault(pattern, scans)
         solution = self.solution(pattern)
         weight, score = self.problem.working(solution.eta)
-        curves, scans = iter(solution.curves), []
-        for j, variable in enumerate(self.variables):
+        curves, scans = iter(solution.effects), []
+        for j, term in enumerate(self.terms):
             target = score
             if pattern[j] != "zero":
-                target = score + weight[:, variable.output] * contribution(variable, next(curves))
+                target = score + weight[:, term.output] * term.contribution(next(curves))
             if j not in self._singles:
-                self._singles[j] = self._unloaded(self._level_only, [j])
-            single = self._singles[j].load(weight, target, self.ridge)
-            values = {
-                label: single.minimum({j: label})[0] for label in {*variable.menu, "s", pattern[j]}
-            }
-            scans.append({label: value - values[pattern[j]] for label, value in values.items()})
+                self._singles[j] = Quadratic(self._level_only, [j], self._coarse_basis)
+            single = self._singles[j].load(weight, target, self.ridge.weight)
+            values = {s: single.minimum({j: s})[0] for s in {*term.menu, "s", pattern[j]}}
+            scans.append({shape: value - values[pattern[j]] for shape, value in values.items()})
         return self._scans.setdefault(pattern, scans)
 
     @cached_property
     def _level_only(self) -> Problem:
-        return replace(self.problem, columns=self.problem.columns[:1])
+        problem = self.problem
+        columns = np.ones((1, problem.n)) if problem.factors else problem.columns[:1]
+        return replace(problem, columns=columns, factors=())
 
     @cached_property
     def correlation(self) -> Array:
@@ -187,7 +169,7 @@ class Fitter:
         return correlations(self.problem)
 
     def free_gains(self, pattern: Pattern) -> list[float]:
-        """What each variable's free curve adds to the rest of a pattern."""
+        """What each term's free curve adds to the rest of a pattern."""
         if self.instant and set(pattern) <= {"s", "zero"}:  # no search will reuse this scan
             free = [changed(pattern, (j, "s")) for j in range(len(pattern))]
             return [self.value(changed(p, (j, "zero"))) - self.value(p) for j, p in enumerate(free)]

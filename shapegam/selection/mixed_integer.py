@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
-from shapegam.program import contribution
 from shapegam.selection.branch import Proof
 from shapegam.selection.criterion import Criterion
 from shapegam.selection.fitter import Pattern
 from shapegam.selection.search import search
 from shapegam.solvers import conic, outside
+from shapegam.terms.base import Basis
 
 _HEADROOM = 10.0
 
@@ -17,9 +17,9 @@ _HEADROOM = 10.0
 def norm_bound(criterion: Criterion, pattern: Pattern) -> float:
     """B: well above the norm of the response, and of every curve that the search found."""
     fitter, problem = criterion.fitter, criterion.fitter.problem
-    present = [v for v, label in zip(fitter.variables, pattern, strict=True) if label != "zero"]
-    curves = zip(present, fitter.solution(pattern).curves, strict=True)
-    squares = [problem.weights @ contribution(variable, curve) ** 2 for variable, curve in curves]
+    present = [t for t, shape in zip(fitter.terms, pattern, strict=True) if shape != "zero"]
+    curves = zip(present, fitter.solution(pattern).effects, strict=True)
+    squares = [problem.weights @ term.contribution(curve) ** 2 for term, curve in curves]
     response = problem.null_deviance * problem.weights.mean() / fitter.null.mean_weight
     return _HEADROOM * float(np.sqrt(max([response, *squares])))
 
@@ -30,23 +30,15 @@ def state(
     """The program of a criterion. With one alpha, a cone inside another adds nothing."""
     fitter = criterion.fitter
 
-    def needed(j: int, label: str) -> bool:
-        larger = any(
-            other != label and fitter.contains(j, other, label) for other in criterion.menus[j]
-        )
-        return criterion.alpha is None or label == "zero" or not larger
+    def offered(j: int, shape: str) -> bool:
+        larger = (s != shape and fitter.terms[j].holds(s, shape) for s in criterion.menus[j])
+        return criterion.alpha is None or shape == "zero" or not any(larger)
 
-    choices = [
-        {
-            label: (
-                None if label == "zero" else fitter.component(j, label),
-                criterion.costs[j][label],
-            )
-            for label in menu
-            if needed(j, label)
-        }
-        for j, menu in enumerate(criterion.menus)
-    ]
+    def choice(j: int, shape: str) -> tuple[Basis | None, float]:
+        return None if shape == "zero" else fitter.basis(j, shape), criterion.costs[j][shape]
+
+    menus = enumerate(criterion.menus)
+    choices = [{s: choice(j, s) for s in menu if offered(j, s)} for j, menu in menus]
     return conic.mixed_integer(fitter.problem, choices, bound, fixed)
 
 
@@ -59,14 +51,10 @@ def branch_and_cut(
     report = outside.run(program, solver, max(deadline - time.monotonic(), 0.01))
     if program.value is None:
         return Proof(incumbent, 0.0, False, report.nodes)
-    found = tuple(max(own, key=lambda label: float(own[label].value)) for own in binaries)
+    found = tuple(max(own, key=lambda shape: float(own[shape].value)) for own in binaries)
     pattern = min(search(criterion.inside(found), found), incumbent, key=criterion.total)
     total, bound = criterion.total(pattern), (program.value - report.shortfall) * statement.scale
-    # cvxpy's objective leaves out a constant, bar the gaussian's.
-    bound += (
-        0.0
-        if criterion.fitter.problem.family.quadratic
-        else criterion.total(found) - program.value * statement.scale
-    )
+    if not criterion.fitter.problem.loss.quadratic:  # cvxpy's objective leaves out a constant
+        bound += criterion.total(found) - program.value * statement.scale
     lower = total if report.optimal else float(np.clip(bound, 0, total))
     return Proof(pattern, lower, report.optimal, report.nodes)

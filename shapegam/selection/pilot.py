@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shapegam.curve import Array
-from shapegam.estimation.influence import dominant_rows
-from shapegam.estimation.noise import Noise
-from shapegam.estimation.term_noise import AMPLE_DF, FEW_GROUPS, Scale, TermNoise, term_noise
-from shapegam.problem import Problem
+from shapegam.constants import AMPLE_DF, FEW_GROUPS, PILOT_LENIENCE
+from shapegam.design.problem import Problem
+from shapegam.noise.influence import dominant_rows
+from shapegam.noise.term_noise import Scale, TermNoise, term_noise
+from shapegam.noise.variance import Noise
 from shapegam.selection.criterion import Criterion, Menus, entry_level
 from shapegam.selection.fitter import Fitter, Pattern
 from shapegam.selection.reweighting import evening_factors
 from shapegam.selection.search import search
+from shapegam.support.arrays import Array
 
 _MOST_KNOTS = 600  # in a pilot of free curves
-_LENIENCE = 0.8  # terms that a pilot search has yet to find inflate its noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
             factors[rows] = 1e-12
             fitter = _reweighted(problem, factors, rule)
             pattern, noise = _first_fit(fitter, menus)
-        if rule != "cluster" and not problem.has_labels and noise.residual_df >= AMPLE_DF:
+        if rule != "cluster" and not problem.has_classes and noise.residual_df >= AMPLE_DF:
             # Useless curves in the fit would pass their wiggles on to the weights.
             pattern, noise = _searched_fit(fitter, menus, pattern, noise)
             factors = evening_factors(noise)
@@ -55,10 +55,10 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
     if not _roomy(fitter):
         # Several real terms can each keep a search from finding the others.
         others = [fitter.noise(free)] if problem.nobs <= FEW_GROUPS else []
-    scales = term_noise(noise, problem.variables, entry_level(problem.variables), others)
+    scales = term_noise(noise, problem.terms, entry_level(problem.terms), others)
     coarse = Criterion(fitter, menus, alpha, scales, fitter.free_gains(pattern))
-    exact = not all(v.smooth or v.columns for v in problem.variables)
-    criterion = replace(coarse, fitter=Fitter(fitter.problem)) if exact else coarse
+    same = all(term.candidate(coarse=True) is term for term in problem.terms)
+    criterion = coarse if same else replace(coarse, fitter=Fitter(fitter.problem))
     return Pilot(criterion, coarse, None if pattern == free else pattern, noise)
 
 
@@ -68,7 +68,7 @@ def _free(menus: Menus) -> Pattern:
 
 def _roomy(fitter: Fitter) -> bool:
     problem = fitter.problem
-    size = sum(len(knots) - 1 for knots in fitter.knots) + len(problem.columns)
+    size = sum(len(knots) - 1 for knots in fitter.knots) + problem.width
     return size <= min(problem.nobs / 2, problem.nobs - AMPLE_DF, _MOST_KNOTS)
 
 
@@ -88,7 +88,7 @@ def _first_fit(fitter: Fitter, menus: Menus) -> tuple[Pattern, Noise]:
 def _searched_fit(
     fitter: Fitter, menus: Menus, start: Pattern | None, noise: Noise
 ) -> tuple[Pattern, Noise]:
-    scale = Scale(_LENIENCE * noise.pooled[0])
+    scale = Scale(PILOT_LENIENCE * noise.pooled[0])
     criterion = Criterion(fitter, menus, None, [TermNoise(scale, scale)] * len(menus))
     pattern = search(criterion, start, rough=_roomy(fitter))
     return pattern, fitter.noise(pattern)

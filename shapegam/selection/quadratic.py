@@ -1,60 +1,53 @@
 """Patterns scored on one set of cross-products, at a cost that does not depend on n."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from shapegam.curve import Array
-from shapegam.estimation import cones
-from shapegam.estimation.layout import Layout
-from shapegam.program import Component
-from shapegam.shapes import EITHER
-from shapegam.solvers import active_set
-from shapegam.solvers import generators as gen
+from shapegam.design.layout import Layout
+from shapegam.design.problem import Problem
+from shapegam.design.products import Reduced
+from shapegam.kernels import active_set
+from shapegam.kernels import generators as gen
+from shapegam.support.arrays import Array
+from shapegam.terms.base import Basis
 
 
 class Quadratic:
-    """A weighted least-squares model over a pool of variables on fixed knots.
-
-    `pool` maps a variable's number to its place in the layout.
-    """
+    """A weighted least-squares model over a pool of terms; `basis` gives a term's, for a shape."""
 
     def __init__(
-        self,
-        layout: Layout,
-        pool: Mapping[int, int],
-        component: Callable[[int, str], Component],
+        self, problem: Problem, pool: Sequence[int], basis: Callable[[int, str], Basis]
     ) -> None:
-        self.layout, self.pool, self._component = layout, pool, component
-        self._plain = gen.new_table(np.zeros(layout.plain), gen.PLAIN, EITHER)
-        self._tables: dict[tuple[int, str], Array] = {}
-        edges = [0, *layout.start.tolist()]
-        self._slots = list(map(np.arange, edges, edges[1:]))
+        bases = [basis(j, "s") for j in pool]
+        self._tables = {(j, "s"): each.table() for j, each in zip(pool, bases, strict=True)}
+        self.layout, self._basis = Layout(problem, bases, list(self._tables.values())), basis
+        self._plain = gen.new_table(np.zeros(self.layout.plain), gen.PLAIN, gen.EITHER)
+        edges = [0, *self.layout.start.tolist()]
+        self._slots = dict(zip([-1, *pool], map(np.arange, edges, edges[1:]), strict=True))
 
     def load(self, weight: Array, target: Array, ridge: float) -> "Quadratic":
         """Take the cross-products for these weights and this weighted response."""
-        layout = self.layout
-        self._gram, self._moment = layout.products(weight, target)
-        for b in range(len(self.pool) if ridge else 0):
-            self._gram[layout.slots(b), layout.slots(b)] += ridge * layout.own_gram(b)
-        squares = np.diag(self._gram)
-        self._tolerance = 1e-11 * np.sqrt(np.sum(self._moment**2 / np.maximum(squares, 1e-300)))
+        layout, net = self.layout, Reduced(self.layout.rows.products(weight, target))
+        self._gram, self._moment, self._gain = net.gram, net.moment, net.gain
+        for b, masses in enumerate(layout.masses if ridge else ()):
+            self._gram[layout.slots(b), layout.slots(b)] += ridge * masses.squares
+        squares = np.maximum(np.diag(net.whole_gram), 1e-300)
+        self._tolerance = 1e-11 * np.sqrt(np.sum(self._moment**2 / squares) + 2 * net.gain)
         return self
 
-    def minimum(self, labels: Mapping[int, str]) -> tuple[float, bool]:
+    def minimum(self, shapes: Mapping[int, str]) -> tuple[float, bool]:
         """The least value, relative to all coefficients zero, and whether it was reached."""
-        keys = [key for key in labels.items() if key[1] != "zero"]
+        keys = [key for key in shapes.items() if key[1] != "zero"]
         for key in keys:
             if key not in self._tables:
-                self._tables[key] = cones.first_table(self._component(*key))
+                self._tables[key] = self._basis(*key).table()
         parts = [self._plain, *(self._tables[key] for key in keys)]
-        slots = np.concatenate([self._slots[0], *(self._slots[1 + self.pool[j]] for j, _ in keys)])
+        slots = np.concatenate([self._slots[-1], *(self._slots[j] for j, _ in keys)])
         table, start = np.concatenate(parts), np.cumsum([len(part) for part in parts])
         gram = self._gram.take(slots, axis=0).take(slots, axis=1)
-        system = cones.reduce_system(
-            gram, self._moment[slots], table, start, self.layout.share[slots]
-        )
-        result: tuple[float, bool] = active_set.minimise(*system, table, self._tolerance)
+        system = gen.restate(gram, self._moment[slots], table, start, self.layout.share[slots])
+        value, solved = active_set.minimise(*system, table, self._tolerance)
         for key, first, stop in zip(keys, start, start[1:], strict=False):
-            self._tables[key] = table[first:stop]  # the next fit with this label starts here
-        return result
+            self._tables[key] = table[first:stop]  # the next fit with this shape starts here
+        return value - self._gain, solved

@@ -1,14 +1,14 @@
 """Weights under which noisy rows can be compared by the ordinary costs."""
 
+from typing import Any
+
 import numpy as np
 
-from shapegam.curve import Array
-from shapegam.estimation.noise import Noise
-from shapegam.estimation.variance_function import relative_dispersion
-from shapegam.solvers.spread import add_line_odds
-
-_MOST_GAIN = 4.0  # deviance / dispersion that one row may give an exact curve
-_MOST_LEVERAGE = 0.05  # as odds: each row of a straight line is outweighed by 20 others
+from shapegam.constants import MOST_LEVERAGE, MOST_ROW_GAIN
+from shapegam.kernels.spread import add_line_odds
+from shapegam.noise.variance import Noise
+from shapegam.noise.variance_function import relative_dispersion
+from shapegam.support.arrays import Array
 
 
 def evening_factors(noise: Noise) -> Array:
@@ -21,8 +21,8 @@ def evening_factors(noise: Noise) -> Array:
 def _leverage_factors(noise: Noise, precision: Array) -> Array:
     """Further factors on the weights of rows so far out that too few others show their noise."""
     problem, factors, rows = noise.problem, np.ones(noise.problem.n), np.arange(noise.problem.n)
-    most = max(_MOST_LEVERAGE, 4 / problem.nobs)  # the ends of an even spread have 3 / n
-    for axis in (v.axis for v in problem.variables if len(v.menu) > 1 and not v.columns):
+    most = max(MOST_LEVERAGE, 4 / problem.nobs)  # the ends of an even spread have 3 / n
+    for axis in (t.axis for t in problem.terms if len(t.menu) > 1 and t.ordered):
         weight, odds = axis.times(noise.weight[0] * precision, 2), np.zeros(problem.n)
         add_line_odds(axis.x, weight, problem.per_copy(weight), rows, odds)
         factors = np.minimum(factors, most / np.maximum(odds, most))
@@ -34,12 +34,10 @@ def _outlier_factors(noise: Noise, precision: Array) -> Array:
 
     Such a curve can bend to its last rows, and a row then gains its share of their deviance.
     """
-    problem, share = noise.problem, np.zeros(noise.problem.n)
-    for axis in (v.axis for v in problem.variables if not (v.smooth or v.columns)):
-        weight = axis.times(noise.weight[0] * precision, 2)
-        totals = np.bincount(axis.rank, weight)
-        beyond = np.minimum(np.cumsum(totals), np.cumsum(totals[::-1])[::-1])[axis.rank]
-        share = np.maximum(share, problem.per_copy(weight) / (beyond + 1e-300))
-    unit = problem.family.unit_deviance(problem.y, noise.eta + problem.offset)
+    problem, weight = noise.problem, noise.weight[0] * precision
+    freedom: Any = 0.0
+    for term in problem.terms:
+        freedom = np.maximum(freedom, term.end_shares(weight))
+    share, unit = problem.per_copy(weight) * freedom, problem.unit_deviance(noise.eta)
     gain = share * precision * problem.prior_weights * unit / noise.pooled[0]
-    return _MOST_GAIN / np.maximum(gain, _MOST_GAIN)
+    return MOST_ROW_GAIN / np.maximum(gain, MOST_ROW_GAIN)

@@ -1,17 +1,18 @@
-"""Local search over patterns: change one label, or the labels of two correlated variables."""
+"""Local search over patterns: change one shape, or the shapes of two correlated terms."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from shapegam.estimation.irls import Working
+from shapegam.constants import HIDING_CORRELATION
 from shapegam.selection.criterion import Criterion
 from shapegam.selection.fitter import Pattern, changed
+from shapegam.solvers.irls import Working
 
 Move = tuple[tuple[int, str], ...]
 
-_CANDIDATES = 60  # changes of one label that are refitted in each round
-_PARTNERS = 3
+_CANDIDATES = 60  # changes of one shape that are refitted in each round
+_PARTNERS, _HIDDEN = 3, 6  # most similar terms to each; absent terms that get partners too
 
 
 def search(criterion: Criterion, start: Pattern | None = None, rough: bool = False) -> Pattern:
@@ -37,13 +38,13 @@ def search(criterion: Criterion, start: Pattern | None = None, rough: bool = Fal
 
 
 def single_moves(criterion: Criterion, pattern: Pattern) -> list[tuple[float, Move]]:
-    """Each change of one label with its estimated change of the objective, best first."""
+    """Each change of one shape with its estimated change of the objective, best first."""
     scans, costs = criterion.fitter.scan(pattern), criterion.costs
     moves: list[tuple[float, Move]] = [
-        (scans[j][label] + costs[j][label] - costs[j][pattern[j]], ((j, label),))
+        (scans[j][shape] + costs[j][shape] - costs[j][pattern[j]], ((j, shape),))
         for j, menu in enumerate(criterion.menus)
-        for label in menu
-        if label != pattern[j]
+        for shape in menu
+        if shape != pattern[j]
     ]
     return sorted(moves)
 
@@ -65,20 +66,20 @@ def _shortlist(pattern: Pattern, moves: list[Move]) -> list[Move]:
 def _pair_moves(
     criterion: Criterion, pattern: Pattern, singles: list[tuple[float, Move]]
 ) -> Iterator[Move]:
-    """Swaps and double flips of a present term with the variables most like it."""
+    """Changes to two similar terms: one that is present, or two that may hide each other."""
     menus, correlation = criterion.menus, criterion.fitter.correlation
-    weakest_first = dict.fromkeys(
-        move[0][0] for _, move in singles if pattern[move[0][0]] != "zero"
-    )
+    weakest_first = dict.fromkeys(j for _, ((j, _),) in singles if pattern[j] != "zero")
     best_first: dict[int, list[str]] = {}
-    for _, ((j, label),) in singles:
-        best_first.setdefault(j, []).append(label)
-    seen = set()
-    for j in list(weakest_first)[:16]:
+    for _, ((j, shape),) in singles:
+        best_first.setdefault(j, []).append(shape)
+    absent, seen = [j for j in best_first if pattern[j] == "zero"][:_CANDIDATES], set()
+    alike = correlation[np.ix_(absent, absent)].max(axis=1, initial=0)
+    hidden = [absent[a] for a in np.argsort(-alike)[:_HIDDEN] if alike[a] > HIDING_CORRELATION]
+    for j in [*list(weakest_first)[:16], *hidden]:
         for k in np.argsort(-correlation[j])[:_PARTNERS].tolist():
             if correlation[j, k] > 0.25 and len(menus[k]) > 1 and (k, j) not in seen:
                 seen.add((j, k))
-                mine = dict.fromkeys(best_first[j][:3] + ["zero"] * ("zero" in menus[j]))
+                mine = dict.fromkeys([*best_first[j][:3], *({"zero"} & set(menus[j]))])
                 yield from (((j, a), (k, b)) for a in mine for b in best_first[k][:3])
 
 
@@ -95,16 +96,14 @@ def refitted_changes(
 ) -> tuple[list[float], float]:
     """Each move's change of the objective in a quadratic model, and that model's likely error."""
     fitter = criterion.fitter
-    labels = {j: label for j, label in enumerate(pattern) if label != "zero"}
-    pool = {*labels, *(j for move in moves for j, _ in move)}
+    shapes = {j: shape for j, shape in enumerate(pattern) if shape != "zero"}
+    pool = {*shapes, *(j for move in moves for j, _ in move)}
     model = fitter.quadratic(pool, Working.at(fitter.problem, fitter.solution(pattern).eta))
-    now = model.minimum(labels)[0] + criterion.cost(pattern)
-    changes = [
-        model.minimum(labels | dict(move))[0] + criterion.cost(changed(pattern, *move)) - now
-        for move in moves
-    ]
+    now = model.minimum(shapes)[0] + criterion.cost(pattern)
+    values = ((model.minimum(shapes | dict(move))[0], changed(pattern, *move)) for move in moves)
+    changes = [value + criterion.cost(other) - now for value, other in values]
     dispersion = min(each.line.value for each in criterion.noise)
-    return changes, dispersion * (12 if any(fitter.exact) else 2)
+    return changes, dispersion * (2 if fitter.coarse else 12)
 
 
 def _descend(criterion: Criterion, pattern: Pattern, moves: Iterable[Move]) -> Pattern:

@@ -1,1 +1,1 @@
-"""Compiled kernels on arrays, and the programs stated for cvxpy."""
+"""Solvers of the one convex program: our own, and outside ones through cvxpy."""

@@ -49,10 +49,8 @@ def _progress(solver: str, raw: Any) -> tuple[int, float]:
     if solver == "mosek" and "task" in raw and (task := raw["task"]).getnumintvar():
         import mosek
 
-        best, bound = (
-            task.getdouinf(item)
-            for item in (mosek.dinfitem.mio_obj_int, mosek.dinfitem.mio_obj_bound)
-        )
+        items = mosek.dinfitem.mio_obj_int, mosek.dinfitem.mio_obj_bound
+        best, bound = map(task.getdouinf, items)
         bounded = task.getintinf(mosek.iinfitem.mio_obj_bound_defined)
         return task.getintinf(mosek.iinfitem.mio_num_relax), best - bound if bounded else np.inf
     return 0, np.inf

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import shapegam as sg
-from shapegam.estimation import native
+from shapegam.solvers import native
 
 
 def test_the_headline_example(pima):

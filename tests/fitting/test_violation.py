@@ -1,8 +1,8 @@
 """The optimality check that a fit reports."""
 
 import shapegam as sg
-from shapegam.estimation.native import Solver
-from shapegam.solvers import active_set
+from shapegam.kernels import active_set
+from shapegam.solvers.native import Solver
 
 
 def test_violation_is_measured(table, monkeypatch):

@@ -6,8 +6,7 @@ import pytest
 from scipy import stats
 
 import shapegam as sg
-from shapegam import distributions
-from shapegam.families import resolve_family
+from shapegam.losses import resolve_loss
 
 
 def tables(truth, runs, n=300):
@@ -91,19 +90,15 @@ def test_anova_with_shapes(table):
     "name", ["gaussian", "binomial", "poisson", "gamma", "tweedie", "negative_binomial"]
 )
 def test_quantile_residuals_of_the_true_model_are_normal(name):
-    rng, family = np.random.default_rng(0), resolve_family(name)
+    rng, family = np.random.default_rng(0), resolve_loss(name)
     eta, weights = rng.normal(size=(1, 3000)), rng.integers(1, 4, 3000).astype(float)
     dispersion = 0.6 if family.has_dispersion else 1.0
-    y, mean = distributions.sample(family, eta, weights, dispersion, rng)[0], family.mean(eta)[0]
-    assert np.mean(weights * (y - mean) ** 2 / family.glm.variance(mean)) == pytest.approx(
+    y, mean = family.sample(eta, weights, dispersion, rng)[0], family.mean(eta)[0]
+    assert np.mean(weights * (y - mean) ** 2 / family.variance(mean)) == pytest.approx(
         dispersion, rel=0.1
     )
-    assert (
-        stats.kstest(
-            distributions.quantile_residuals(family, y, mean, weights, dispersion, rng), "norm"
-        ).pvalue
-        > 0.001
-    )
+    ranks = family.ranks(y[None], eta, weights, dispersion, rng.random(len(y)))
+    assert stats.kstest(ranks, "uniform").pvalue > 0.001
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from shapegam.shapes import EITHER, OFF
-from shapegam.solvers.active_set import largest_violation, minimise
-from shapegam.solvers.generators import COEF, COST, PLAIN, SIGN, new_table
+from shapegam.kernels.active_set import largest_violation, minimise
+from shapegam.kernels.generators import COEF, COST, EITHER, OFF, PLAIN, SIGN, new_table
 
 
 def regression(seed, rows, columns):

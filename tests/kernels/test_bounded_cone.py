@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from shapegam.solvers.bounded_cone import best_curve
+from shapegam.kernels.bounded_cone import best_curve
 
 # Whether the cone has left hinges, has right hinges or steps, and is stepped.
 CONES = {

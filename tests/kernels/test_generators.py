@@ -6,9 +6,19 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from shapegam.shapes import EITHER, OFF
-from shapegam.solvers import generators as gen
-from shapegam.solvers.generators import COEF, CONSTANT, KIND, KNOT, LEFT, PLAIN, RIGHT, STEP
+from shapegam.kernels import generators as gen
+from shapegam.kernels.generators import (
+    COEF,
+    CONSTANT,
+    EITHER,
+    KIND,
+    KNOT,
+    LEFT,
+    OFF,
+    PLAIN,
+    RIGHT,
+    STEP,
+)
 
 
 def generator(kind, knot, x):

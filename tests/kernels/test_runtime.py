@@ -10,7 +10,7 @@ from pathlib import Path
 import threadpoolctl
 
 import shapegam as sg
-from shapegam.solvers.runtime import computing
+from shapegam.support.runtime import computing
 
 
 def test_overlapping_fits_restore_blas():
@@ -36,7 +36,7 @@ def test_overlapping_fits_restore_blas():
 def test_a_swallowed_ctrl_c_is_raised_again():
     script = (
         "import contextlib, signal\n"
-        "from shapegam.solvers.runtime import computing\n"
+        "from shapegam.support.runtime import computing\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "with computing:\n"
         "    with contextlib.suppress(KeyboardInterrupt):\n"
@@ -55,7 +55,7 @@ def test_the_cache_of_kernels_follows_the_files_that_they_read(tmp_path):
         ignore=shutil.ignore_patterns("__pycache__"),
     )
     script = (
-        "import numpy as np; from shapegam.solvers.active_set import largest_violation as f\n"
+        "import numpy as np; from shapegam.kernels.active_set import largest_violation as f\n"
         "print(f(np.eye(1), np.ones(1), np.array([[0.0, 0, 2, 0, 0]])))"
     )
 
@@ -63,6 +63,6 @@ def test_the_cache_of_kernels_follows_the_files_that_they_read(tmp_path):
         return float(subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path))
 
     assert run() == 0  # 2 means that the generator is off
-    shapes = tmp_path / "shapegam" / "shapes.py"
+    shapes = tmp_path / "shapegam" / "kernels" / "generators.py"
     shapes.write_text(shapes.read_text().replace("EITHER, OFF = 0, 2", "EITHER, OFF = 0, 3"))
     assert run() == 2

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from shapegam.solvers.sorted_l1 import minimise_ranked
+from shapegam.kernels.sorted_l1 import minimise_ranked
 
 
 def regression(seed, rows, columns):
@@ -81,13 +81,3 @@ def stopped_early(seed):
 def test_a_loose_tolerance_stops_early_with_a_real_violation(seed):
     reported, true = stopped_early(seed)
     assert 0 < reported <= min(0.3, true + 1e-9)
-
-
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="the kernel sums the gradient in the coefficients' order, and the dual norm in its own",
-)
-def test_the_reported_excess_is_the_dual_norms():
-    reported, true = stopped_early(0)
-    assert reported == pytest.approx(true)

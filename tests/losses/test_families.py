@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import shapegam as sg
-from shapegam import distributions
-from shapegam.families import statsmodels_family
+from shapegam.losses.tweedie import Tweedie
 
 
 @pytest.mark.filterwarnings("ignore::shapegam.ShapeGAMWarning")
@@ -22,8 +21,8 @@ def test_almost_no_events(table, family, events):
 
 @pytest.mark.parametrize("dispersion", [0.05, 0.002])
 def test_the_tweedie_distribution_of_many_small_claims(dispersion):
-    family, rng = statsmodels_family("tweedie", parameter=1.4), np.random.default_rng(0)
-    drawn = distributions.sample(family, np.zeros((1, 200_000)), np.ones(200_000), dispersion, rng)
+    family, rng = Tweedie.of(parameter=1.4), np.random.default_rng(0)
+    drawn = family.sample(np.zeros((1, 200_000)), np.ones(200_000), dispersion, rng)
     chances = np.array([0.01, 0.3, 0.5, 0.9, 0.99])
-    found = distributions.cdf(family, np.quantile(drawn, chances), np.ones(5), 1.0, dispersion)
+    found = family.cdf(np.quantile(drawn, chances), np.ones(5), 1.0, dispersion)
     np.testing.assert_allclose(found, chances, atol=0.003)

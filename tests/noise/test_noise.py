@@ -107,8 +107,8 @@ def test_a_right_model_keeps_its_own_variance(family):
     for _ in range(100):
         data = uniform(rng, 200).assign(w=rng.integers(5, 20, 200))
         eta = data["x"].to_numpy()[None]
-        law = sg.families.resolve_family(family)
-        data["y"] = sg.distributions.sample(law, eta, data["w"].to_numpy(float), 1.0, rng)[0]
+        law = sg.losses.resolve_loss(family)
+        data["y"] = law.sample(eta, data["w"].to_numpy(float), 1.0, rng)[0]
         own, default = (
             sg.fit("y ~ x + u", data, family=family, weights="w", cov_type=cov_type).coef_table()
             for cov_type in ("nonrobust", None)

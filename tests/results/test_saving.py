@@ -10,23 +10,33 @@ import pandas as pd
 import pytest
 
 import shapegam as sg
-from shapegam.results import saving
+from shapegam.results.saving import files, schema
 
 SAVED = Path(__file__).parents[1] / "saved"
-KINDS = [
-    "smooth",
-    "exact",
-    "discovered",
-    "linked",
-    "estimated",
-    "multinomial",
-    "joint",
-    "penalised",
-]
+FILES = sorted((int(file.parent.name[7:]), file.stem) for file in SAVED.glob("version*/*.json"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("version", range(1, saving.FORMAT_VERSION + 1))
+def test_files_of_every_version_are_kept():
+    assert {version for version, _ in FILES} == set(range(1, schema.VERSION + 1))
+
+
+def records(value):
+    """Every object of a file that has a type."""
+    if isinstance(value, dict) and "type" in value:
+        yield value
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from records(item)
+
+
+def test_the_schema_is_that_of_the_stored_files():
+    """A field that changes without a new version fails here."""
+    stored = [json.loads(f.read_text()) for f in (SAVED / f"version{schema.VERSION}").iterdir()]
+    fields = {record["type"]: set(record) - {"type"} for record in records(stored)}
+    assert all(fields[tag] == set(schema.attributes(tag)) for tag in schema.RECORDS)
+
+
+@pytest.mark.parametrize(("version", "kind"), FILES)
 def test_files_of_every_version_open_whole(kind, version):
     model = sg.load(SAVED / f"version{version}" / f"{kind}.json")
     rows = sg.datasets.load("abalone")[:5]
@@ -39,7 +49,7 @@ def test_files_of_every_version_open_whole(kind, version):
         "Deviance explained" in str(model)
         and model.plot().axes
         and len(model.curves())
-        and len(model.term_tests())
+        and len(model.term_tests()) == len(model.pattern)
     )
     if kind not in ("joint", "penalised"):
         assert model.predict_interval(rows).notna().all().all()
@@ -122,7 +132,7 @@ def test_a_file_cannot_ask_for_other_code(table, tmp_path, source):
     sg.fit("y ~ a", table).save(file)
     document = json.loads(file.read_text())
     document["model"]["spec"]["features"][0]["expression"]["source"] = source
-    document["sha256"] = saving._checksum({key: document[key] for key in ("model", "inference")})
+    document["sha256"] = files._checksum({key: document[key] for key in ("model", "inference")})
     file.write_text(json.dumps(document))
     with pytest.raises(sg.InputError, match="may not run"):
         sg.load(file)
@@ -134,7 +144,7 @@ def test_a_file_cannot_ask_for_other_code(table, tmp_path, source):
         (lambda t: t[:200], "damaged"),
         (lambda t: "[1]", "damaged"),
         (lambda t: t.replace('"nobs": 300', '"nobs": 30'), "checksum"),
-        (lambda t: t.replace('"version": 2', '"version": 9'), "Upgrade"),
+        (lambda t: t.replace('"version": 3', '"version": 9'), "Upgrade"),
     ],
 )
 def test_damaged_and_newer_files(table, tmp_path, damage, message):

@@ -10,10 +10,17 @@ import numpy as np
 import statsmodels.api as sm
 
 import shapegam as sg
-from shapegam.results.saving import FORMAT_VERSION
+from shapegam.results.saving.schema import VERSION
 
 abalone = sg.datasets.load("abalone")
 probit = sm.families.Binomial(sm.families.links.Probit())
+
+
+def long_factor():
+    repeated = abalone.assign(times=50)
+    return sg.fit("rings ~ length + C(round(diameter, 2))", repeated, freq_weights="times")
+
+
 models = {
     "smooth": sg.fit("rings ~ inc(length, knots=6, by=sex) + bs(weight_shell, df=4)", abalone),
     "exact": sg.fit("rings ~ inc(length) + ccv(weight_shell)", abalone[:60], smooth=False),
@@ -27,11 +34,13 @@ models = {
     "estimated": sg.fit("rings ~ inc(length, knots=6)", abalone, family="negative_binomial"),
     "multinomial": sg.fit("sex ~ s(length, knots=5)", abalone, family="multinomial"),
     "joint": sg.fit("rings ~ ccv(length, weight_shell)", abalone[:30]),
+    "factors": sg.fit("rings ~ auto(.)", abalone[["rings", "sex", "length"]]),
+    "long_factor": long_factor(),
     "penalised": sg.path("rings ~ ccv(length) + sex", abalone, alphas=[0.1]).at(0.1),
 }
-folder = Path(__file__).parent / f"version{FORMAT_VERSION}"
+folder = Path(__file__).parent / f"version{VERSION}"
 folder.mkdir()
 for name, model in models.items():
     model.save(folder / f"{name}.json")
 expected = {name: np.asarray(model.predict(abalone[:5])).tolist() for name, model in models.items()}
-(folder.parent / f"version{FORMAT_VERSION}.json").write_text(json.dumps(expected))
+(folder.parent / f"version{VERSION}.json").write_text(json.dumps(expected))

@@ -75,7 +75,7 @@ def test_local_methods_often_reach_the_proven_optimum(method, runs, reached, mea
 
 
 @quiet_shapes
-def test_the_default_search_nearly_always_reaches_the_proven_optimum():
+def test_the_default_search_reaches_the_proven_optimum():
     excess = []
     for data in map(correlated_problem, range(100)):
         found, proven = (
@@ -83,13 +83,9 @@ def test_the_default_search_nearly_always_reaches_the_proven_optimum():
         )
         assert proven.optimal
         excess.append(found.objective / proven.objective - 1)
-    # The one miss, by 22%, is the next test's table.
-    assert np.sum(np.abs(excess) < 1e-8) >= 99 and min(excess) > -1e-9 and max(excess) < 0.25
+    assert np.abs(excess).max() < 1e-8
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="no move of the search adds two absent terms at once"
-)
 def test_the_search_finds_two_terms_that_hide_each_other():
     """x1 is concave and its neighbour x2 convex, so neither pays its way alone."""
     data, truth, _ = standard_problem(150, 6, 4, correlation=0.8, seed=13)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shapegam as sg
-from shapegam.estimation.parametric import orthonormalise
+from shapegam.design.rebasing import orthonormalise
 from shapegam.selection import mixed_integer
 from shapegam.selection.pilot import run_pilot
 from shapegam.simulate import standard_problem
@@ -93,7 +93,7 @@ def logistic_case():
         smooth=False,
     )
     problem = orthonormalise(model._frame.problem).problem
-    return model, run_pilot(problem, tuple(v.menu for v in problem.variables), 0.005).criterion
+    return model, run_pilot(problem, tuple(v.menu for v in problem.terms), 0.005).criterion
 
 
 def test_logistic_misocp_by_fixing_its_binaries():

@@ -1,0 +1,53 @@
+"""Every number that was chosen and not derived, with its reason. Tolerances stay by their code."""
+
+# Knots on n observations, as (factor, power): factor * n^power.
+SMOOTH_KNOTS = 4.2, 0.3  # enough that the prior, and not the knots, limits a curve
+MOST_KNOTS, KNOT_BUDGET = 300, 800  # for one curve and for all, as the cost is cubic in them
+EVEN_KNOT_SHARE = 0.25  # are spread over the range, so that thin tails get some
+COARSE_KNOTS, COARSE_RANGE = (2.2, 0.2), (6, 16)  # to compare patterns: more knots cost power
+TEST_BINS, TEST_BIN_RANGE = (2.5, 0.2), (3, 12)  # to test a term, for the same reason
+
+# A smooth curve's prior, tuned on the "tune" problems of benchmarks/problems.py.
+TREND_SIZE, FEATURE_SIZE = 2.0, 4.0  # prior variances, as multiples of the curve's own signal
+ROUGHEST, SMOOTHEST = 3.0, 1e-3  # the range of the random function's, likewise
+FEATURE_ODDS, EXPONENTIAL_ODDS = 0.5, 0.1  # of one more kink or step; of one more exponential
+EXPONENTIAL_RATES = (-8, -5, -3, -1.5, 1.5, 3, 5, 8)  # over the range of x
+SOFT_FEATURES = 24  # places for a rounded kink or step
+FACE_SHARE = 0.95  # of a band's covariance is the binding face's; by benchmarks/calibration.py
+
+# Ridges.
+SEPARATION_SPREAD = 4.0  # prior sd of a line on separable data, in links per sd of its column
+SELECTION_RIDGE = 1e-4  # times the null model's Fisher weight: keeps compared patterns finite
+GRADIENT_RIDGES = 1e-3, 1e-2, 1e-1  # a joint term's candidates
+RIDGE_TUNING_ROWS = 240  # on which they are compared, as the cost is cubic in the rows
+
+# Selection. These three chances, under pure noise, fix the cost of every shape.
+ENTRY_RATE = 0.02  # that any term at all comes in
+BEND_RATE, BEND_RATE_DECAY = 0.135, 1.65  # that a line is called bent: the less of a, b / sqrt(n)
+FREE_RATE = 0.005  # that a curve which has a shape on the menu is said to lack it
+PILOT_LENIENCE = 0.8  # terms that a pilot search has yet to find inflate its noise
+HIDING_CORRELATION = 0.7  # above it, each of two terms explains over half of the other
+MOST_ROW_GAIN = 4.0  # deviance / dispersion that one row may give an exact curve
+MOST_LEVERAGE = 0.05  # as odds: each row of a straight line is outweighed by 20 others
+WILDEST_SQUARE = 6.0  # a squared residual counts for at most so many of its own variances
+
+# Checks of the model's own variance.
+FALSE_ALARM = 0.01  # each check's chance of one
+OVERDISPERSION_ALARM = 0.025  # the same for overdispersion, which misleads every test if missed
+HARMLESS_RATIO = 1.1  # a variance that is off by less keeps a 5% test within 4% to 6%
+LEAST_DF = 3  # residual degrees of freedom; fewer cannot tell noise from a poor fit
+LEAST_DF_FOR_LESS = 10  # on fewer, a variance near zero is a row that fits itself
+AMPLE_DF = 20  # with so many, a check seldom misses serious overdispersion
+FEW_ROWS, FEW_GROUPS = 6, 10  # so few cannot check the model, and are taken at its word
+SELF_FITTED = 0.01  # a row or cluster that keeps less of its own noise cannot show it
+MANY_CLUSTERS, ENOUGH_CLUSTER_DF = 50, 25  # from here the usual 5% test errs in under 7%
+
+# When the user is told.
+WEAK_MARGIN = 4.0  # deviance / dispersion: odds of about 7 to 1
+TWIN_CORRELATION = 0.98  # above it, the choice between two predictors is fragile
+SCARCE_DF = 4.5  # with less, an absent term may be merely undecided
+STRONG_TREND = 3.5  # standard errors, against a given shape
+MOST_DOMINANT, OUTLIER_RATE = 5, 1e-4  # rows that are named; the chance that honest noise has one
+
+# From so many columns and cells, a factor is faster as one non-zero a row than as dense columns.
+SPARSE_COLUMNS, SPARSE_CELLS = 20, 200_000

@@ -1,0 +1,199 @@
+"""A model as arrays: what the formula layer hands down, and all that the layers below see."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from shapegam.design.predictor import dense_places, linear_predictor
+from shapegam.errors import InputError
+from shapegam.losses import Loss
+from shapegam.support.arrays import Array
+from shapegam.terms.base import Term
+from shapegam.terms.effect import Effect
+from shapegam.terms.factor import Factor
+
+MAX_WRITTEN_OUT = 50_000_000  # rows
+MAX_CELLS = 400_000_000
+
+
+def check_cells(columns: int, rows: int) -> None:
+    """Refuse dense columns that could exhaust memory."""
+    if columns * rows > MAX_CELLS:
+        limit = f"the limit of {MAX_CELLS:,} cells. Use fewer levels, interactions or rows"
+        raise InputError(f"{columns:,} dense columns on {rows:,} rows exceed {limit}.")
+
+
+def written_out(repeats: Array, purpose: str) -> Array:
+    """Each row's number, as many times as it stands."""
+    if repeats.sum() > MAX_WRITTEN_OUT:
+        total = f"freq_weights adds up to {repeats.sum():,.0f}; the limit is {MAX_WRITTEN_OUT:,}"
+        raise InputError(f"{purpose} needs the rows written out, and {total}.")
+    return np.repeat(np.arange(len(repeats)), repeats.astype(np.intp))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Response (K, n), positive weights (n,) and offset (K, n), with what is to explain them.
+
+    The parametric part is the dense `columns` (d, n) and the sparse `factors`. A row with `repeats`
+    stands for that many identical observations, and its weight is their sum. `cov_type` is a rule
+    of noise/verdict.py.
+    """
+
+    y: Array
+    weights: Array
+    offset: Array
+    loss: Loss
+    columns: Array
+    factors: tuple[Factor, ...] = ()
+    terms: tuple[Term, ...] = ()
+    groups: Array | None = None  # cluster codes
+    smooth: bool = True
+    repeats: Array | None = None
+    cov_type: str | None = None
+
+    @property
+    def n(self) -> int:
+        """The number of rows."""
+        return len(self.weights)
+
+    @cached_property
+    def nobs(self) -> int:
+        """The number of observations."""
+        return self.n if self.repeats is None else int(self.repeats.sum())
+
+    @property
+    def copies(self) -> Array:
+        """The number of observations in each row."""
+        return np.broadcast_to(1.0, self.n) if self.repeats is None else self.repeats
+
+    def per_copy(self, totals: Array) -> Array:
+        """One observation's share of each row's value."""
+        return totals if self.repeats is None else totals / self.repeats
+
+    @property
+    def prior_weights(self) -> Array:
+        """The weight of one observation in each row."""
+        return self.per_copy(self.weights)
+
+    @cached_property
+    def total_weight(self) -> float:
+        """The n of deviance / (2n)."""
+        return float(self.weights.sum())
+
+    @cached_property
+    def has_classes(self) -> bool:
+        """Whether each response is one class, as opposed to a share of trials."""
+        return self.loss.categorical and bool((self.y * self.y == self.y).all())
+
+    @property
+    def outputs(self) -> int:
+        """K, the number of linear predictors."""
+        return len(self.y)
+
+    @cached_property
+    def width(self) -> int:
+        """The number of parametric columns, dense and sparse."""
+        return len(self.columns) + sum(factor.width for factor in self.factors)
+
+    @cached_property
+    def places(self) -> Array:
+        """The dense columns' places among those."""
+        return dense_places(self.columns, self.factors)
+
+    @cached_property
+    def has_intercept(self) -> bool:
+        """Whether the first parametric column is all ones."""
+        first = len(self.columns) > 0 and all(factor.first for factor in self.factors)
+        return first and bool((self.columns[0] == 1).all())
+
+    @property
+    def predictors(self) -> Array:
+        """The dense columns bar the intercept; read-only, as kernels are compiled for."""
+        columns = self.columns[int(self.has_intercept) :]
+        columns.flags.writeable = False
+        return columns
+
+    @cached_property
+    def null_deviance(self) -> float:
+        """The deviance of the offset alone."""
+        return self.deviance(np.zeros(self.y.shape))
+
+    def link(self, beta: Array, fitted: Iterable[tuple[Term, Effect]]) -> Array:
+        """The linear predictor on these rows, without the offset."""
+        return linear_predictor(beta, self.columns, self.factors, fitted)
+
+    def deviance(self, eta: Array) -> float:
+        """The deviance of such a linear predictor."""
+        return self.loss.deviance(self.y, eta + self.offset, self.weights)
+
+    def unit_deviance(self, eta: Array) -> Array:
+        """The same for each row, at weight one."""
+        return self.loss.unit_deviance(self.y, eta + self.offset)
+
+    def working(self, eta: Array) -> tuple[Array, Array]:
+        """Fisher weights (K, K, n) and score (K, n) at such a linear predictor."""
+        return self.loss.working(self.y, eta + self.offset, self.weights)
+
+    def reestimated(self, eta: Array) -> Loss:
+        """The loss, with any parameter of its own fitted at such a linear predictor."""
+        return self.loss.reestimated(self.y, eta + self.offset, self.prior_weights, self.copies)
+
+    def dispersion(self, eta: Array, used: float) -> float:
+        """Pearson's estimate after `used` degrees of freedom; 1 if the family has none."""
+        if not self.loss.has_dispersion:
+            return 1.0
+        if self.loss.quadratic:
+            squares = self.deviance(eta)
+        else:
+            weight, score = self.working(eta)
+            squares = float(np.sum(score * (score / np.maximum(weight[0], 1e-300))))
+        return max(squares / max(self.nobs - used, 1.0), 1e-300)
+
+    def with_level_only(self, level: bool) -> "Problem":
+        """The model with an intercept, or not, as its whole parametric part."""
+        return replace(self, columns=np.ones((int(level), self.n)), factors=())
+
+    def with_columns(self, more: Iterable[Array]) -> "Problem":
+        """The model with further dense columns, in the last places."""
+        more = [block for block in more if len(block)]
+        return replace(self, columns=np.vstack([self.columns, *more])) if more else self
+
+    def without_columns(self, places: set[int]) -> "Problem":
+        """The model with zeros in the dense columns at these places."""
+        kept = np.array([place not in places for place in self.places.tolist()])
+        return replace(self, columns=self.columns * kept[:, None]) if places else self
+
+    def take(self, rows: Array) -> "Problem":
+        """The same model on some rows."""
+        taken = {axis: axis.take(rows) for axis in {term.axis for term in self.terms}}
+        return replace(
+            self,
+            y=self.y.take(rows, axis=1),
+            weights=self.weights[rows],
+            offset=self.offset.take(rows, axis=1),
+            columns=self.columns.take(rows, axis=1),
+            factors=tuple(factor.take(rows) for factor in self.factors),
+            terms=tuple(replace(term, axis=taken[term.axis]) for term in self.terms),
+            groups=None if self.groups is None else self.groups[rows],
+            repeats=None if self.repeats is None else self.repeats[rows],
+        )
+
+    def take_single(self, rows: Array) -> "Problem":
+        """The same model on one observation from each of these rows."""
+        return replace(self, weights=self.prior_weights, repeats=None).take(rows)
+
+    def repeated(self, times: Array) -> "Problem":
+        """The same model with each row standing for this many observations, which may be none."""
+        rows = np.flatnonzero(times)
+        repeats = times[rows].astype(float)
+        weights = self.prior_weights[rows] * repeats
+        return replace(self.take(rows), weights=weights, repeats=repeats)
+
+    def expanded(self, purpose: str) -> "Problem":
+        """The same model with a row for each observation."""
+        if self.repeats is None:
+            return self
+        return self.take_single(written_out(self.repeats, purpose))

@@ -1,0 +1,93 @@
+"""Weighted cross-products, and the elimination of one factor from them.
+
+Write the design as [B Z], where Z is the widest factor's L columns. Z'WZ is diagonal, bar a K x K
+block D for each level, so the levels' best coefficients follow from the others' values v:
+
+    u = D^-1 Z't - Hv,   H = D^-1 Z'WB.
+
+Putting that in leaves a problem in v alone, with Gram matrix B'WB - H'DH (a Schur complement). So
+solvers never see the levels, and cost and memory are linear in their number.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shapegam.support.arrays import Array
+
+# A direction that the levels can follow wholly keeps this much of its curvature, so that rounding
+# cannot pass for information about it.
+_TRACE = 1e-12
+
+
+def dense_products(left: Array, lefts: Any, right: Array, rights: Any, weight: Array) -> Array:
+    """left W right' for dense columns (a, n) and (b, n), of the linear predictors (a,) and (b,)."""
+    if len(weight) > 1:
+        gram = np.empty((len(left), len(right)))
+        for k, own in enumerate(weight):
+            gram[lefts == k] = left[lefts == k] @ (right * own[rights]).T
+        return gram
+    if left is right and len(left) > 8 and weight.min() >= 0:  # BLAS then does half the work
+        left = left * np.sqrt(weight[0, 0])
+        return left @ left.T
+    return left @ (right * weight[0, 0]).T
+
+
+@dataclass(eq=False)
+class Products:
+    """B'WB (p, p), B't (p,), Z'WB (K, L, p), Z'WZ (L, K, K) and Z't (K, L). Sets of rows add up."""
+
+    gram: Array
+    moment: Array
+    crossed: Array
+    own: Array
+    pulled: Array
+
+    def __iadd__(self, other: "Products") -> "Products":
+        for name, mine in vars(self).items():
+            mine += getattr(other, name)
+        return self
+
+
+class Reduced:
+    """Products whose levels are eliminated, under a ridge on each level.
+
+    `gram` and `moment` are what is left, and `gain` is what the levels take from the objective by
+    themselves. `inverse` is D^-1 and `pull` is H.
+    """
+
+    def __init__(self, whole: Products, ridge: Array | float = 0.0, trace: float = _TRACE) -> None:
+        self.whole_gram, self.gram, self.moment = whole.gram, whole.gram, whole.moment
+        self.inverse, self.pull, self._alone = whole.own, whole.crossed, whole.pulled
+        self.ridge, self.gain, self.edf = whole.own, 0.0, 0.0
+        if len(whole.own):
+            padding = ridge + 1e-14 * np.einsum("lkk->l", whole.own) + 1e-200
+            self.ridge = padding[:, None, None] * np.eye(len(self.pull))
+            self.inverse = np.linalg.inv(whole.own + self.ridge)
+            self.pull, self._alone = self.solve(whole.crossed), self.solve(whole.pulled)
+            self.gram = whole.gram - (1 - trace) * _summed(whole.crossed, self.pull)
+            self.moment = whole.moment - _summed(self.pull, whole.pulled)
+            self.gain = float(np.vdot(whole.pulled, self._alone)) / 2
+            self.edf = float(np.vdot(whole.own, self.inverse))
+
+    def solve(self, sums: Array) -> Array:
+        """D^-1 times sums (K, L, ...)."""
+        return np.einsum("lab,bl...->al...", self.inverse, sums)
+
+    def levels(self, values: Array) -> Array:
+        """u (K, L) at these values of the slots."""
+        return self._alone - self.pull @ values
+
+    def net(self, other: Products) -> Products:
+        """Products under other weights, of the columns B - ZH that this elimination leaves."""
+        if not len(other.own):
+            return other
+        crossed = other.crossed - np.einsum("lab,blp->alp", other.own, self.pull)
+        gram = other.gram - _summed(other.crossed, self.pull) - _summed(self.pull, crossed)
+        return Products(gram, other.moment, crossed, other.own, other.pulled)
+
+
+def _summed(left: Array, right: Array) -> Array:
+    """The product of (K, L, p) and (K, L, ...) over their first two axes."""
+    return np.tensordot(left, right, ((0, 1), (0, 1)))

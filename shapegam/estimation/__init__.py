@@ -1,1 +1,0 @@
-"""Curves for given shapes: exact, smooth and penalised fits, and inference on them."""

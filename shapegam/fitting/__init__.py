@@ -1,0 +1,1 @@
+"""Whole procedures, from arrays to an `Estimate`. Nothing here warns or formats."""

@@ -1,0 +1,79 @@
+"""The one record of a fit, whether from `fit`, from a path or from a file."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shapegam.design.problem import Problem
+from shapegam.design.rebasing import Rebased
+from shapegam.fitting.smooth_model import SmoothModel
+from shapegam.losses import Loss
+from shapegam.selection.choose import Choice
+from shapegam.solvers.program import Solution
+from shapegam.support.arrays import Array
+from shapegam.terms.effect import Effect
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `fit` that steer the computation."""
+
+    method: str = "search"
+    alpha: float | None = None
+    solver: str = "native"
+    time_limit: float = 60.0
+    cov_type: str | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimate:
+    """A shape and an effect for each term, and beta (K, width) on the user's columns.
+
+    `objective` is deviance / (2n) + `cost`, which is alpha times a path's `penalty`.
+    """
+
+    options: Options
+    loss: Loss
+    pattern: tuple[str, ...]
+    beta: Array
+    effects: tuple[Effect, ...]
+    aliased: Array
+    deviance: float
+    objective: float
+    converged: bool
+    violation: float
+    choice: Choice | None = None
+    penalty: str | None = None
+    # The rest serves the notes and the inference, and is not saved.
+    cost: float = 0.0
+    eta: Array | None = None  # (K, n), with the offset
+    tuned: tuple[int, ...] = ()  # the terms whose prior was learnt, or set
+    smooth_model: SmoothModel | None = None  # if that is the whole fit
+    diverged: bool = False
+    separable: bool = False
+    constant: tuple[int, ...] = ()  # terms
+    opposed: dict[int, str] = field(default_factory=dict)  # a trend that a term's shape flattened
+    dominant: tuple[int, ...] = ()  # rows that steer the fit
+
+    @staticmethod
+    def of_solution(
+        solution: Solution, rebased: Rebased, cost: float = 0.0, **own: Any
+    ) -> "Estimate":
+        """A solution on the user's columns."""
+        problem, deviance = rebased.problem, solution.deviance
+        values: Any = {
+            "deviance": deviance,
+            "objective": deviance / (2 * problem.total_weight) + cost,
+        }
+        values |= {"converged": solution.converged, "violation": solution.violation, "cost": cost}
+        beta = rebased.coefficients(solution.beta)
+        return Estimate(loss=problem.loss, beta=beta, aliased=rebased.aliased, **values, **own)
+
+    @property
+    def live(self) -> list[int]:
+        """The terms that add an effect of their own."""
+        pairs = enumerate(zip(self.pattern, self.effects, strict=True))
+        return [j for j, (shape, effect) in pairs if shape != "zero" and len(effect.values)]
+
+    def link_on(self, problem: Problem) -> Array:
+        """The linear predictors (K, n) on a problem's rows, without the offset."""
+        return problem.link(self.beta, ((problem.terms[j], self.effects[j]) for j in self.live))

@@ -1,0 +1,62 @@
+"""Repeating the whole procedure: on folds, and on resampled rows."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from shapegam.design.problem import Problem
+from shapegam.fitting.estimate import Options
+from shapegam.fitting.pipeline import fit_problem
+from shapegam.fitting.tracing import PathOptions, Tracer
+from shapegam.support.arrays import Array
+from shapegam.support.progress import run_jobs
+from shapegam.support.runtime import computing
+
+
+def _resampled_pattern(
+    problem: Problem, options: Options, seed: np.random.SeedSequence
+) -> tuple[str, ...]:
+    rng, groups = np.random.default_rng(seed), problem.groups
+    if problem.cov_type == "tally":
+        problem = replace(problem, repeats=problem.weights, cov_type=None)
+    if groups is None:
+        drawn = problem.repeated(rng.multinomial(problem.nobs, problem.copies / problem.nobs))
+    else:  # a cluster that is drawn twice counts as two
+        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+        chosen = [members[g] for g in rng.integers(len(members), size=len(members))]
+        renamed = np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
+        drawn = replace(problem.take(np.concatenate(chosen)), groups=renamed)
+    return fit_problem(drawn, options).pattern
+
+
+def bootstrap_patterns(
+    problem: Problem, options: Options, runs: int, seed: int, n_jobs: int | None
+) -> list[tuple[str, ...]]:
+    """The pattern chosen on each resample of the rows, or of the clusters if there are any."""
+    seeds = np.random.SeedSequence(seed).spawn(runs)
+    return run_jobs("bootstrap", partial(_resampled_pattern, problem, options), seeds, n_jobs)
+
+
+@computing
+def _held_out(
+    problem: Problem, options: PathOptions, alphas: Array, fold: tuple[Array, Array]
+) -> Array:
+    train, test = map(problem.repeated, fold)
+    if options.lambdas is not None:  # a curve may be constant in this fold
+        count = Tracer(train, replace(options, lambdas=None)).count
+        options = replace(options, lambdas=options.lambdas[:count])
+    points = Tracer(train, options).trace(alphas.tolist())
+    return np.array([test.deviance(point.link_on(test)) for point in points]) / test.total_weight
+
+
+def held_out_deviances(
+    problem: Problem,
+    options: PathOptions,
+    alphas: Array,
+    folds: list[tuple[Array, Array]],
+    n_jobs: int | None,
+) -> Array:
+    """Deviance per observation (folds, alphas). Each fold learns its own knots and scaling."""
+    work = partial(_held_out, problem, options, alphas)
+    return np.array(run_jobs("cross-validation", work, folds, n_jobs))

@@ -1,0 +1,1 @@
+"""Statistics, intervals and tests of a fit, as plain records."""

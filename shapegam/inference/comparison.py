@@ -1,0 +1,117 @@
+"""Tests of a fit against a smaller one, under the noise that the larger one found."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shapegam.design.problem import Problem
+from shapegam.design.rebasing import net_of, orthonormalise
+from shapegam.errors import InputError
+from shapegam.fitting.estimate import Options
+from shapegam.fitting.pipeline import fit_problem
+from shapegam.inference.significance import robust_tail
+from shapegam.losses import Loss, resolve_loss
+from shapegam.noise.variance import Noise
+from shapegam.support.arrays import Array
+from shapegam.support.cholesky import invert
+from shapegam.support.progress import run_jobs
+from shapegam.support.runtime import computing
+
+Models = list[tuple[Problem, Options]]
+
+# Webb's weights have mean 0 and variance 1, and give few clusters many more draws than signs do.
+_WILD = np.sqrt([0.5, 1.0, 1.5]) * np.array([[-1.0], [1.0]])
+
+
+@computing
+def robust_p_value(small: Problem, large: Problem, gain: float, df: int, noise: Noise) -> float:
+    """The gain in deviance of `df` more parametric columns, against the noise along them.
+
+    This is Rao and Scott's second-order correction, which needs the mean and variance of the noise
+    ratios over the added directions. Where there are too many, a random subspace gives both.
+    NaN if too few clusters measure that noise.
+    """
+    weight, outer, outputs = noise.weight.sum(axis=0), orthonormalise(large).problem, large.outputs
+    count = min(df // outputs, max(2**23 // large.n, 16))
+    sizes = np.hstack([outer.columns**2 @ weight, *(f.sums(weight, 2) for f in outer.factors)])
+    mixes = np.random.default_rng(0).standard_normal((count, outer.width)) / np.sqrt(sizes)
+    added = net_of(orthonormalise(small).problem, weight, [outer.link(mixes, ())])[0]
+    added = np.linalg.eigh(added * weight @ added.T)[1].T @ added
+    directions = np.einsum("kl,mn->kmln", np.eye(outputs), added).reshape(-1, *large.y.shape)
+    spread, seen = noise.along(directions, conventional=True), len(directions)
+    ratios = invert(spread.model) @ spread.covariance
+    mean, squares = np.trace(ratios) / seen, np.vdot(ratios, ratios.T)
+    # A random subspace shrinks the ratios' scatter by this factor.
+    shrunk = (seen - 1) * (seen + 2) / ((df - 1) * (df + 2)) if seen > 1 else 1.0
+    squares = df * mean**2 + (squares - seen * mean**2) / shrunk
+    return robust_tail(gain, df * mean, 2 * squares, spread.typical_df())
+
+
+def _improvement(models: Models, y: Array) -> float:
+    """What the second model gains over the first; free of the dispersion where there is one."""
+    smaller, larger = (fit_problem(replace(p, y=y), options).deviance for p, options in models)
+    return (smaller - larger) / (max(larger, 1e-300) if models[0][0].loss.has_dispersion else 1.0)
+
+
+def _drawn(models: Models, eta: Array, dispersion: float, seed: np.random.SeedSequence) -> float:
+    null, rng = models[0][0], np.random.default_rng(seed)
+    trials = np.ones(null.n) if null.cov_type == "weighted" else null.weights
+    return _improvement(models, null.loss.sample(eta, trials, dispersion, rng))
+
+
+def _wild(models: Models, eta: Array, residuals: Array, seed: np.random.SeedSequence) -> float:
+    null = models[0][0]
+    units = np.arange(null.n) if null.groups is None else null.groups
+    factors = np.random.default_rng(seed).choice(_WILD.ravel(), units.max() + 1)
+    return _improvement(models, eta + factors[units] * residuals)
+
+
+def _linearised(models: Models, eta: Array) -> Models:
+    """The models as weighted least squares around eta, where any response is possible."""
+    null = models[0][0]
+    if null.outputs > 1:
+        raise InputError(
+            "anova() cannot resample a multinomial with shape terms under robust or clustered "
+            "noise. Use term_tests(), which allows for both."
+        )
+    weight, score = null.working(eta - null.offset)
+    weights = np.maximum(weight[0, 0], 1e-12 * weight.mean())
+    fields = {"y": eta + score / weights, "weights": weights, "loss": resolve_loss("gaussian")}
+    return [(replace(problem, **fields), options) for problem, options in models]
+
+
+def simulated_p_value(
+    models: Models,
+    null: tuple[Loss, Array, float],
+    noise: Noise,
+    runs: int,
+    seed: int,
+    n_jobs: int | None,
+) -> float:
+    """How often responses drawn from the first model favour the second as much as the data do.
+
+    `null` is the first model's loss, linear predictor and dispersion. Under the model's own
+    variance, responses come from the family. Otherwise each row's or cluster's residuals are
+    multiplied by a random number, which keeps their size and their likeness: a wild bootstrap.
+    """
+    (loss, eta, dispersion), verdict = null, noise.verdict
+    loss = copy.copy(loss)
+    loss.estimated = False  # held at the null's value, so that the deviances compare
+    first = models[0][0]
+    counts = first.weights if verdict.rule == "tally" else first.copies
+    # The larger model's verdict holds in every refit, as its costs and penalties rest on it.
+    rule = verdict.rule if verdict.robust else "nonrobust"
+    held: Any = {"loss": loss, "cov_type": rule, "repeats": counts}
+    models = [(replace(p, **held).expanded("anova"), replace(o, cov_type=rule)) for p, o in models]
+    eta = np.repeat(eta, counts.astype(np.intp), axis=1)
+    if verdict.robust and rule != "weighted":
+        models = _linearised(models, eta)
+        draw = partial(_wild, models, eta, models[0][0].y - eta)
+    else:
+        draw = partial(_drawn, models, eta, dispersion)
+    observed, seeds = _improvement(models, models[0][0].y), np.random.SeedSequence(seed).spawn(runs)
+    gains = np.array(run_jobs("anova", draw, seeds, n_jobs))
+    return float(1 + np.sum(gains >= observed - 1e-9 * abs(observed))) / (runs + 1)

@@ -1,0 +1,123 @@
+"""Covariances of a smooth fit's coefficients.
+
+With M the inverse of the penalised curvature, the generators' error is M times their score. Its
+covariance is the dispersion times M under the model (Wahba 1983), and MFM if the scores have the
+covariance F instead. An eliminated level's error is e = D^-1 Z'(score), which the model makes
+independent of all the rest, less H times the slots' error.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from shapegam.constants import FACE_SHARE
+from shapegam.kernels import generators as gen
+from shapegam.noise.information import Information
+from shapegam.solvers.irls import Working
+from shapegam.support.arrays import Array
+from shapegam.support.cholesky import invert
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """The covariance (g, g) of a vector, e's with it (K, L, g), and e's own (L, K, K)."""
+
+    gram: Array
+    crossed: Array
+    own: Array
+
+
+class Covariances:
+    """`scales` are the dispersions against which the bases were smoothed."""
+
+    def __init__(self, info: Information, scales: Sequence[float]) -> None:
+        self.info, self.noise, self.robust = info, info.noise, info.noise.verdict.robust
+        problem, eta, system = info.problem, info.solution.eta, info.system
+        if self.robust and not problem.loss.canonical:  # the curvature is not its expectation
+            step = 1e-6 * (np.abs(eta + problem.offset).mean() or 1.0)
+            weight = (problem.working(eta - step)[1] - problem.working(eta + step)[1]) / (2 * step)
+            system = info.solver.system(Working(weight[None], 0 * eta, eta))
+        self.reduced, self._curvature = system.reduced, system.gram + info.penalty
+        self._prior = info.prior_noise([self.noise.overall, *scales])
+        self._inverse = self._inverse_on(info.used)
+
+    def _inverse_on(self, generators: Array) -> Array:
+        inverse, block = np.zeros(self._curvature.shape), np.ix_(generators, generators)
+        inverse[block] = invert(self._curvature[block])
+        return inverse
+
+    @cached_property
+    def df(self) -> float:
+        """The degrees of freedom of a typical prediction's variance."""
+        if self.robust:
+            return self.noise.typical[0]
+        return self.noise.df if self.info.problem.loss.quadratic else np.inf
+
+    def _scores(self, corrected: bool) -> Errors:
+        """The robust covariance of the generators' scores, with the prior's part."""
+        net, to_values = self.reduced, self.info.to_values
+        filling = self.noise.filling(net, corrected)
+        gram = to_values.T @ filling.gram @ to_values + self._prior
+        own = net.inverse @ (filling.own + self.noise.overall * net.ridge) @ net.inverse
+        return Errors(gram, net.solve(filling.crossed) @ to_values, own)
+
+    def bands(self) -> Errors:
+        """The generators' covariance for bands.
+
+        Without the constraints, bands would be too wide where those bind and too narrow at kinks.
+        So they lean towards the binding face, and allow for the penalty's bias.
+        """
+        info, breads, gram = self.info, [(1.0, self._inverse)], np.zeros(self._inverse.shape)
+        if len(info.layout.bases):
+            bias = self._inverse @ (info.penalty @ info.table[:, gen.COEF])
+            gram += 4 * np.outer(bias, bias)
+            breads = [(1 - FACE_SHARE, self._inverse), (FACE_SHARE, self._inverse_on(info.face))]
+        mixed = np.sum([share * bread for share, bread in breads], axis=0)
+        if not self.robust:
+            scale, net = self.noise.dispersion, self.reduced
+            return Errors(gram + scale * mixed, np.zeros(net.pull.shape), scale * net.inverse)
+        scores = self._scores(corrected=True)
+        gram += sum(share * bread @ scores.gram @ bread for share, bread in breads)
+        return Errors(gram, scores.crossed @ mixed, scores.own)
+
+    def coefficients(self, loadings: Array, places: Array) -> tuple[Array, Array]:
+        """The unconstrained variance and df (K, width) of parametric coefficients.
+
+        `loadings` (K, width, g) takes the generators to them, and column j of the rebased problem
+        is at `places[j]`.
+        """
+        problem, noise, pulls = self.info.problem, self.noise, loadings @ self._inverse
+        levels, model = places[self.info.layout.rows.width :], np.sum(pulls * loadings, axis=2)
+        model[:, levels] += np.einsum("lkk->kl", self.reduced.inverse)
+        if not self.robust:
+            return noise.dispersion * model, np.full(model.shape, self.df)
+        variance, df = np.zeros((2, *model.shape))
+        dense = np.setdiff1d(np.arange(model.shape[1]), places[len(problem.columns) :])
+        variance[:, dense], df[:, dense] = self._along(pulls[:, dense])
+        scores = self._scores(corrected=False) if problem.factors else Errors(*[model] * 3)
+        # A pass over the rows for each level would take too long, so theirs come from F.
+        for factor in problem.factors:
+            own, mine = places[factor.places], pulls[:, places[factor.places]]
+            variance[:, own] = np.sum(mine @ scores.gram * mine, axis=2)
+            if factor is problem.factors[-1]:
+                variance[:, own] += 2 * np.sum(scores.crossed * mine, axis=2)
+                variance[:, own] += np.einsum("lkk->kl", scores.own)
+            for k, shared in enumerate(self._directions(mine.mean(axis=1))):
+                inflation, df[k, own] = noise.along_levels(factor, k, model[k, own], shared)
+                variance[k, own] *= inflation
+        return variance, df
+
+    def _directions(self, pulls: Array) -> Array:
+        return self.info.layout.rows.directions(pulls @ self.info.to_values.T, self.reduced)
+
+    def _along(self, pulls: Array) -> Array:
+        """The variance and df of the score along each of these (..., g), a few at a time."""
+        flat = np.vstack(list(pulls))
+        result, step = np.zeros((2, len(flat))), max(2**22 // self.info.solution.eta.size, 1)
+        for part in (slice(first, first + step) for first in range(0, len(flat), step)):
+            spread = self.noise.along(self._directions(flat[part]), True, among=len(flat))
+            result[:, part] = np.diag(spread.covariance), spread.df
+        result[0] += np.sum(flat @ self._prior * flat, axis=1)
+        return result.reshape(2, *pulls.shape[:-1])

@@ -1,0 +1,181 @@
+"""From a problem and its estimate to plain records: fit statistics, posterior and tests.
+
+Intervals and tests come from a reference model: the smooth fit in which every discovered term
+is a free spline. The search then has no say in them.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from shapegam.design.problem import Problem
+from shapegam.fitting.estimate import Estimate
+from shapegam.fitting.smooth_model import SmoothModel
+from shapegam.inference import significance
+from shapegam.inference.covariance import Covariances
+from shapegam.inference.posterior import Posterior, slot_errors
+from shapegam.inference.significance import TermTest
+from shapegam.noise.term_noise import curve_scales
+from shapegam.noise.variance import Noise
+from shapegam.noise.verdict import with_cov_type
+from shapegam.support.arrays import Array
+from shapegam.support.runtime import computing
+
+_MOST_DROPPED = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Numbers of the fit itself. `edf` is per term; `total_edf` is of the whole model."""
+
+    edf: tuple[float, ...]
+    total_edf: float
+    dispersion: float
+    loglik: float
+    null_deviance: float
+    average_link: Array  # (K,), without the offset
+    ranges: Array  # (width, 3): each parametric column's least, mean and largest value
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """What `Uncertainty` computes, for a model that no longer has its rows."""
+
+    statistics: Statistics
+    posterior: Posterior | None
+    tests: tuple[TermTest, ...]
+
+
+def _ranges(problem: Problem) -> Array:
+    share, columns = problem.weights / problem.total_weight, problem.columns
+    ranges = np.zeros((problem.width, 3))
+    ranges[problem.places] = np.c_[columns.min(axis=1), columns @ share, columns.max(axis=1)]
+    for factor in problem.factors:
+        np.minimum.at(ranges[factor.first :, 0], factor.codes, factor.sizes)
+        np.maximum.at(ranges[factor.first :, 2], factor.codes, factor.sizes)
+        ranges[factor.places, 1] = factor.sums(share)
+    return ranges
+
+
+class Uncertainty:
+    """Computes each record when first asked for."""
+
+    def __init__(self, problem: Problem, estimate: Estimate) -> None:
+        self._problem, self.estimate = problem, estimate
+        self.discovered = {j for j, term in enumerate(problem.terms) if len(term.menu) > 1}
+        self.discovered -= set(estimate.constant)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The problem with its fitted loss and its rule for noise."""
+        problem = replace(self._problem, loss=self.estimate.loss)
+        return with_cov_type(problem, self.estimate.options.cov_type)
+
+    def _saturated(self, used: float) -> bool:
+        """Whether the fit leaves nothing from which to estimate a dispersion that it needs."""
+        return self.problem.loss.has_dispersion and self.problem.nobs - used <= 0.5
+
+    @cached_property
+    @computing
+    def statistics(self) -> Statistics:
+        """Degrees of freedom, dispersion, log likelihood and null deviance."""
+        problem, estimate = self.problem, self.estimate
+        eta = estimate.link_on(problem) + problem.offset if estimate.eta is None else estimate.eta
+        edf = [0.0] * len(problem.terms)
+        for j in estimate.live:
+            if j in estimate.tuned:
+                source = estimate.smooth_model or self._reference
+                edf[j] = source.information.edf[source.numbers.index(j)]
+            else:
+                edf[j] = estimate.effects[j].dimension(problem.terms[j].axis.centred)
+        free = np.sum(~estimate.aliased) * problem.outputs
+        total = float(np.count_nonzero(estimate.beta) if estimate.penalty else free) + sum(edf)
+        for j, shape in enumerate(estimate.pattern):
+            edf[j] += 0 if shape == "zero" else len(problem.terms[j].columns)
+        scale = problem.dispersion(eta - problem.offset, total)
+        scale = np.nan if self._saturated(total) else scale
+        loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, problem.copies, scale)
+        level = replace(problem.with_level_only(problem.has_intercept), terms=())
+        null = SmoothModel(level, ()).smoothed.solution.deviance
+        average = (eta - problem.offset) @ problem.weights / problem.total_weight
+        return Statistics(tuple(edf), total, scale, loglik, null, average, _ranges(problem))
+
+    @cached_property
+    def _adjusted(self) -> bool:
+        dropped = sum(self.estimate.pattern[j] == "zero" for j in self.discovered)
+        return dropped <= min(self.problem.nobs / 5, _MOST_DROPPED)
+
+    @cached_property
+    def _reference(self) -> SmoothModel:
+        if self.estimate.smooth_model is not None and not self.discovered:
+            return self.estimate.smooth_model
+        roomy = 20 * len(self.discovered) <= min(self.problem.nobs, 400)
+        dropped = "s" if roomy else "lin" if self._adjusted else "zero"
+        pattern = list(self.estimate.pattern)
+        for j in self.discovered:
+            pattern[j] = dropped if pattern[j] == "zero" else "s"
+        return SmoothModel(self.problem, pattern)
+
+    @cached_property
+    @computing
+    def noise(self) -> Noise:
+        """The noise around the reference model."""
+        return self._reference.information.noise
+
+    @cached_property
+    def _scales(self) -> list[float]:
+        return curve_scales(self.noise)
+
+    def _on_users_columns(self, beta: Array) -> Array:
+        """Without stand-ins, and with each dropped factor held at its mean like a dropped curve."""
+        dropped = np.flatnonzero(self.estimate.aliased & self.problem.has_intercept)
+        beta[:, :1] += beta[:, dropped] @ self._reference.rebased.means[dropped, None]
+        beta[:, dropped] = 0.0
+        return beta
+
+    @cached_property
+    @computing
+    def posterior(self) -> Posterior:
+        """The reference model and its errors."""
+        model, noise, outputs = self._reference, self.noise, self.problem.outputs
+        rebased, info, width = model.rebased, model.information, self.problem.width
+        found, plain = Covariances(info, self._scales), info.layout.plain
+        back = self._on_users_columns(rebased.unscale(np.eye(info.layout.rows.width)))
+        levels = rebased.places[info.layout.rows.width :]
+        loadings = back.T @ info.to_values[:plain].reshape(outputs, len(back), len(info.table))
+        loadings[:, levels] -= found.reduced.pull @ info.to_values
+        variance, df = (v[:, :width].ravel() for v in found.coefficients(loadings, rebased.places))
+        loadings = np.vstack([*loadings[:, :width], info.to_values[plain:]])
+        slots = levels[:, None] + width * np.arange(outputs)
+        covariance, *parts = slot_errors(found.bands(), loadings, slots)
+        unknown, verdict = np.nan if self._saturated(noise.used) else 1.0, noise.verdict
+        if verdict.column >= 0:
+            verdict = replace(verdict, column=int(rebased.places[verdict.column]))
+        solution = model.smoothed.solution
+        effects = dict(zip(model.numbers, solution.effects, strict=True))
+        return Posterior(
+            beta=self._on_users_columns(rebased.coefficients(solution.beta))[:, :width],
+            effects=tuple(map(effects.get, range(len(self.problem.terms)))),
+            covariance=unknown * covariance,
+            loadings=parts[0],
+            own=parts[1],
+            beta_variance=np.where(df > 0, unknown * np.maximum(variance, 1e-300), np.nan),
+            beta_df=np.maximum(df, 1.0),
+            df=max(found.df, 1.0),
+            adjusted=self._adjusted,
+            verdict=verdict,
+            dispersion=noise.overall,
+        )
+
+    @cached_property
+    @computing
+    def tests(self) -> tuple[TermTest, ...]:
+        """Tests of each given shape. A discovered one has none: the search used up the evidence."""
+        results, given = {}, [j for j in self.estimate.live if j not in self.discovered]
+        if given and not self.estimate.penalty and not self._saturated(self.noise.used):
+            tested = {j: b for b, j in enumerate(self._reference.numbers) if j in given}
+            smoothed, bases = self._reference.smoothed, list(tested.values())
+            found = significance.term_tests(smoothed, bases, self.noise, self._scales)
+            results = dict(zip(tested, found, strict=True))
+        return tuple(results.get(j, TermTest()) for j in range(len(self.problem.terms)))

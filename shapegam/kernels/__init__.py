@@ -1,0 +1,1 @@
+"""Algorithms over plain arrays, whose loops numba compiles."""

@@ -1,0 +1,164 @@
+"""Sign-constrained, l1-penalised least squares on a Gram matrix, by an active-set method.
+
+This is Lawson and Hanson's (1974) method: add what violates optimality, solve on the active set,
+and step back to the first coefficient that changes sign. The Cholesky factor is updated in place.
+"""
+
+import numpy as np
+
+from shapegam.kernels.generators import COEF, COST, EITHER, OFF, SIGN
+from shapegam.support.arrays import Array
+from shapegam.support.runtime import kernel
+
+# Squared distances of a column from those before it, relative to its squared norm.
+_DEPENDENT = 1e-10
+_SMALLEST_PIVOT = 1e-14
+
+
+@kernel
+def _dot(a: Array, b: Array, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def _append(factor: Array, gram: Array, active: Array, size: int, j: int, least: float) -> int:
+    """Extend the Cholesky factor by column j unless it is dependent; return the new size."""
+    row = factor[size]
+    for i in range(size):
+        row[i] = (gram[j, active[i]] - _dot(factor[i], row, i)) / factor[i, i]
+    pivot = gram[j, j] - _dot(row, row, size)
+    if pivot <= least * gram[j, j]:
+        return size
+    row[size] = np.sqrt(max(pivot, _SMALLEST_PIVOT * gram[j, j]))
+    active[size] = j
+    return size + 1
+
+
+@kernel
+def _remove(factor: Array, active: Array, size: int, place: int, turns: Array) -> None:
+    """Delete one column from the factor. Givens rotations restore it, a row at a time."""
+    for i in range(place, size - 1):
+        source, row = factor[i + 1], factor[i]
+        for k in range(place):
+            row[k] = source[k]
+        carried = source[place]
+        for k in range(place, i):
+            row[k] = turns[0, k] * carried + turns[1, k] * source[k + 1]
+            carried = turns[0, k] * source[k + 1] - turns[1, k] * carried
+        row[i] = np.sqrt(carried * carried + source[i + 1] * source[i + 1])
+        turns[0, i], turns[1, i] = carried / row[i], source[i + 1] / row[i]
+        active[i] = active[i + 1]
+
+
+@kernel
+def _newton_step(factor: Array, active: Array, size: int, gradient: Array, step: Array) -> None:
+    for i in range(size):
+        step[i] = (gradient[active[i]] - _dot(factor[i], step, i)) / factor[i, i]
+    for i in range(size - 1, -1, -1):
+        step[i] /= factor[i, i]
+        row, value = factor[i], step[i]
+        for k in range(i):
+            step[k] -= row[k] * value
+
+
+@kernel
+def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tuple[float, bool]:
+    """Minimise c'Gc/2 - m'c + cost'|c| under the table's signs, from its feasible coefficients.
+
+    Writes the coefficients into the table. Returns the minimum, and whether no idle generator's
+    gradient exceeds `tolerance` times its norm.
+    """
+    count = len(moment)
+    factor, turns = np.empty((count, count)), np.empty((2, count))
+    coef, gradient, step = np.empty(count), np.empty(count), np.empty(count)
+    direction, active = np.zeros(count), np.empty(count, np.int64)
+    size, solved = np.int64(0), False
+    for j in range(count):
+        coef[j] = table[j, COEF] if gram[j, j] > 0 else 0.0
+        if coef[j] != 0:
+            before, size = size, _append(factor, gram, active, size, j, 10 * _SMALLEST_PIVOT)
+            if size > before:
+                direction[j] = 1.0 if coef[j] > 0 else -1.0
+            else:
+                coef[j] = 0.0
+    sound, sound_doubt, progress = np.inf, 0.0, 0.0
+    for sweep in range(50 + 5 * count):
+        reach, current = 0.0, 0.0
+        for j in range(count):
+            gradient[j] = moment[j] - _dot(gram[j], coef, count)
+            reach += abs(coef[j]) * np.sqrt(abs(gram[j, j]))
+            current += table[j, COST] * abs(coef[j]) - coef[j] * (moment[j] + gradient[j]) / 2
+        # Past the rank of the Gram matrix, steps can blow up on rounding; keep the last sound one.
+        doubt = 1e-15 * reach * reach
+        if not current + doubt <= sound + 1e-9 * abs(sound) + 4 * sound_doubt:
+            break
+        sound, sound_doubt = current, doubt
+        for j in range(count):
+            wrong = table[j, SIGN] != EITHER and table[j, SIGN] * coef[j] < 0
+            table[j, COEF] = 0.0 if wrong else coef[j]
+        threshold = tolerance + 4e-15 * reach  # what rounding alone can put into a gradient
+        best, top = threshold, -1
+        for j in range(count):
+            step[j] = 0.0
+            if direction[j] == 0 and table[j, SIGN] != OFF and gram[j, j] > 0:
+                sign = np.sign(gradient[j]) if table[j, SIGN] == EITHER else table[j, SIGN]
+                step[j] = (sign * gradient[j] - table[j, COST]) / np.sqrt(gram[j, j])
+                if step[j] > best:
+                    best, top = step[j], j
+        # With no progress, rounding and not the data made the last violator.
+        if (top < 0 and sweep > 0) or (progress <= 0 and sweep > 1):
+            solved = True
+            break
+        # Violators enter together, the worst first. Only it may depend on the others.
+        for turn in range(-1 if top >= 0 else count, count):
+            j = top if turn < 0 else turn
+            if direction[j] == 0 and step[j] > threshold:
+                before = size
+                least = -np.inf if turn < 0 and sweep > 0 else _DEPENDENT
+                size = _append(factor, gram, active, size, j, least)
+                if size > before:
+                    direction[j] = 1.0 if gradient[j] > 0 else -1.0
+        for i in range(size):
+            gradient[active[i]] -= table[active[i], COST] * direction[active[i]]
+        progress = 0.0
+        while size > 0:
+            _newton_step(factor, active, size, gradient, step)
+            length, blocking = 1.0, -1
+            for i in range(size):
+                j = active[i]
+                bounded = table[j, SIGN] != EITHER or table[j, COST] > 0
+                if bounded and direction[j] * step[i] < 0 and -coef[j] / step[i] <= length:
+                    length, blocking = -coef[j] / step[i], i
+            for i in range(size):
+                progress += length * step[i] * gradient[active[i]]
+                coef[active[i]] += length * step[i]
+                gradient[active[i]] *= 1.0 - length
+            if blocking < 0:
+                break
+            for i in range(size - 1, -1, -1):
+                j = active[i]
+                stuck = length == 0 and coef[j] == 0 and direction[j] * step[i] < 0
+                if i == blocking or (stuck and (table[j, SIGN] != EITHER or table[j, COST] > 0)):
+                    coef[j], direction[j] = 0.0, 0.0
+                    _remove(factor, active, size, i, turns)
+                    size -= 1
+    return sound, solved
+
+
+@kernel
+def largest_violation(gram: Array, moment: Array, table: Array) -> float:
+    """How far the table's coefficients are from optimal: the largest gradient over its norm."""
+    coef, largest = table[:, COEF].copy(), 0.0
+    for j in range(len(moment)):
+        if table[j, SIGN] != OFF and gram[j, j] > 0:
+            gradient = moment[j] - _dot(gram[j], coef, len(coef))
+            if coef[j] != 0:
+                unmet = abs(gradient - np.sign(coef[j]) * table[j, COST])
+            else:
+                sign = np.sign(gradient) if table[j, SIGN] == EITHER else table[j, SIGN]
+                unmet = sign * gradient - table[j, COST]
+            largest = max(largest, unmet / np.sqrt(gram[j, j]))
+    return largest

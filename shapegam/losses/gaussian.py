@@ -1,0 +1,39 @@
+"""Normal responses."""
+
+import numpy as np
+from scipy import special
+
+from shapegam.losses.base import Loss
+from shapegam.losses.glm import GLM, Canonical
+from shapegam.support.arrays import Array
+
+
+class Gaussian(GLM):
+    """With any link."""
+
+    name, statsmodels_name, support = "gaussian", "Gaussian", (-np.inf, np.inf)
+    variance, kurtosis = Loss.variance, Loss.kurtosis
+
+    def loglik(self, y: Array, eta: Array, weights: Array, copies: Array, scale: float) -> float:
+        deviance = max(self.deviance(y, eta, weights * copies), 1e-100)
+        spread = np.log(2 * np.pi * deviance / copies.sum())
+        return float(np.sum(copies * (np.log(weights) - spread - 1))) / 2
+
+    def sample(self, eta: Array, weights: Array, scale: float, rng: np.random.Generator) -> Array:
+        return rng.normal(self.mean(eta), np.sqrt(scale / weights))
+
+    def cdf(self, y: Array, mean: Array, weights: Array | float, scale: float) -> Array:
+        return special.ndtr((y - mean) / np.sqrt(scale / weights))
+
+
+class LeastSquares(Canonical, Gaussian):
+    """With the identity link."""
+
+    quadratic = True
+    mean, start = Loss.mean, Loss.start
+
+    def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
+        return weights[None, None], weights * (y - eta)
+
+    def unit_deviance(self, y: Array, eta: Array) -> Array:
+        return (y[0] - eta[0]) ** 2

@@ -1,0 +1,1 @@
+"""How noisy the rows are: what selection, smoothing and inference all measure against."""

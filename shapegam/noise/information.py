@@ -1,0 +1,59 @@
+"""The curvature of a smooth fit at its solution, which gives its degrees of freedom and noise."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from shapegam.kernels import generators as gen
+from shapegam.noise.smoother import Smoother
+from shapegam.noise.variance import Noise
+from shapegam.solvers.native import Solver
+from shapegam.solvers.program import Program, Solution
+from shapegam.support.arrays import Array
+from shapegam.support.cholesky import invert
+
+
+class Information:
+    """Matrices are over the generators. `face` marks those that no constraint holds at 0."""
+
+    def __init__(self, program: Program, solution: Solution, solver: Solver | None = None) -> None:
+        """`solver` is the one that found the solution, if it is still at hand."""
+        self.problem, self.solution = program.problem, solution
+        self.solver = solver = solver or Solver(program, solution.tables)
+        self.table, self.layout = solver.table, solver.layout
+        mapped = solution.beta[:, : self.layout.rows.width]
+        self.table[: mapped.size, gen.COEF] = mapped.ravel()
+        self.system = solver.system_at(solution.eta)
+        self.penalty, self.pull = solver.quadratic_penalty(self.table)
+        self.penalised, self.used = self.system.gram + self.penalty, gen.in_use(self.table)
+        self.face = (self.table[:, gen.SIGN] == gen.EITHER) | (self.table[:, gen.COEF] != 0)
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        """The fit as a linear map, with the binding constraints held."""
+        face, system = np.ix_(self.face, self.face), self.system
+        matrices = system.gram[face], invert(self.penalised[face])
+        return Smoother(self.layout, system.reduced, self.table, self.face, *matrices)
+
+    @cached_property
+    def edf(self) -> list[float]:
+        """Each basis's effective degrees of freedom: its part of that map's trace."""
+        parts = np.zeros(len(self.table))
+        if len(self.layout.bases):
+            parts[self.face] = np.sum(self.smoother.inverse * self.smoother.gram, axis=1)
+        return [float(parts[self.layout.slots(b)].sum()) for b in range(len(self.layout.bases))]
+
+    @cached_property
+    def noise(self) -> Noise:
+        """The noise around the solution."""
+        return Noise(self.smoother, self.solution.eta)
+
+    @cached_property
+    def to_values(self) -> Array:
+        """The matrix from generators to slots."""
+        return gen.value_matrix(self.table, self.layout.start, self.layout.share)
+
+    def prior_noise(self, scales: Sequence[float]) -> Array:
+        """The penalty as the scores' variance that it stands for, given each block's dispersion."""
+        return np.repeat(scales, np.diff(self.layout.start, prepend=0))[:, None] * self.penalty

@@ -1,0 +1,65 @@
+"""A fit as a linear map of its rows, which says how much of their noise it follows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from shapegam.design.layout import Layout
+from shapegam.design.products import Reduced
+from shapegam.kernels import generators as gen
+from shapegam.support.arrays import Array, Sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """The information `gram` of the generators that `kept` marks, and its penalised `inverse`.
+
+    Both are net of the levels that `reduced` eliminated.
+    """
+
+    layout: Layout
+    reduced: Reduced
+    table: Array
+    kept: Array
+    gram: Array
+    inverse: Array
+
+    @cached_property
+    def used(self) -> float:
+        """The effective degrees of freedom."""
+        return float(np.vdot(self.gram, self.inverse)) + self.reduced.edf
+
+    def to_generators(self, sums: Array) -> Array:
+        """Rows of sums over the slots, restated over the kept generators."""
+        layout = self.layout
+        return gen.to_generators(sums.T.copy(), self.table, layout.start, layout.share)[self.kept].T
+
+    def row_variances(self) -> Array:
+        """The variance (K, n) of each fitted linear predictor, at dispersion 1."""
+        values = gen.value_matrix(self.table, self.layout.start, self.layout.share)[:, self.kept]
+        return self.layout.rows.variances(values @ self.inverse @ values.T, self.reduced)
+
+    def knot_variances(self, b: int) -> Array:
+        """The same for basis b in each of its slots."""
+        slots, kept = self.layout.slots(b), self.kept[self.layout.slots(b)]
+        start = np.array([0, len(kept)])
+        values = gen.value_matrix(self.table[slots], start, self.layout.share[slots])[:, kept]
+        own = (np.cumsum(self.kept) - 1)[slots][kept]
+        return np.sum((values @ self.inverse[np.ix_(own, own)]) * values, axis=1)
+
+    def cluster_sums(self, rows: Array, reduced: Reduced) -> tuple[Array, Sparse]:
+        """Rows (K, n) summed by cluster: over the slots, net of the levels; and over the levels.
+
+        The second is (clusters, L x K), with a level's linear predictors side by side.
+        """
+        source, groups = self.layout.rows, self.layout.problem.groups
+        sums, outputs = source.cluster_sums(rows), len(rows)
+        if source.factor is None:
+            return sums, None
+        places = source.factor.codes * outputs + np.arange(outputs)[:, None]
+        cells = np.broadcast_to(np.asarray(groups), rows.shape).ravel(), places.ravel()
+        shape = len(sums), source.factor.width * outputs
+        levels = sparse.csr_array(((rows * source.factor.sizes).ravel(), cells), shape)
+        return sums - levels @ reduced.pull.swapaxes(0, 1).reshape(shape[1], -1), levels

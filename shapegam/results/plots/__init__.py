@@ -1,0 +1,1 @@
+"""Figures. Importing any of these modules imports matplotlib."""

@@ -1,0 +1,56 @@
+"""What a saved file holds, in the present version of the format.
+
+A record is an object whose "type" is a key of `RECORDS`, and which has exactly the fields listed
+there. The classes are free to change: `field=attribute` follows a new name, and an attribute that
+is not listed is not saved. Changing a listed field is a new `VERSION`, with a migration.
+"""
+
+from shapegam.fitting.estimate import Options
+from shapegam.formula.features import Feature
+from shapegam.formula.spec import Block, ShapeTerm, Spec
+from shapegam.inference.posterior import Posterior
+from shapegam.inference.significance import TermTest
+from shapegam.inference.uncertainty import Statistics, Stored
+from shapegam.noise.verdict import Verdict
+from shapegam.results.model import Model
+from shapegam.selection.choose import Choice, Margin
+from shapegam.terms.curve import Curve
+from shapegam.terms.effect import Effect
+from shapegam.terms.planes import Planes
+
+VERSION = 3
+
+_MODEL = """spec family=loss options labels=pattern beta curves=effects aliased deviance objective
+    nobs incomplete unweighted converged violation choice notes penalty"""
+_SPEC = """formula response classes outputs features blocks terms offsets dotted weights groups
+    smooth freq_weights trials lacking unnamed"""
+_TERM = """kind label function features menu by level centred output extrapolate columns smooth
+    knots sp may_escape"""
+_CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
+    margins misfits undecided mixed twins"""
+_POSTERIOR = """beta curves=effects covariance loadings own beta_variance beta_df df adjusted
+    verdict dispersion"""
+
+RECORDS: dict[str, tuple[type, str]] = {
+    "Model": (Model, _MODEL),
+    "Spec": (Spec, _SPEC),
+    "Feature": (Feature, "expression kind levels fill"),
+    "Block": (Block, "term names features contrasts indicator sparse"),
+    "ShapeTerm": (ShapeTerm, _TERM),
+    "Options": (Options, "method alpha solver time_limit cov_type"),
+    "Nothing": (Effect, ""),
+    "Curve": (Curve, "knots values stepped"),
+    "Planes": (Planes, "knots values slopes sign edf box=extent"),
+    "Choice": (Choice, _CHOICE),
+    "Margin": (Margin, "runner_up margin dispersion"),
+    "Stored": (Stored, "statistics posterior tests"),
+    "Statistics": (Statistics, "edf total_edf dispersion loglik null_deviance average_link ranges"),
+    "Posterior": (Posterior, _POSTERIOR),
+    "TermTest": (TermTest, "p_effect p_shape violation violation_at"),
+    "Verdict": (Verdict, "rule ratio variable=term column clusters"),
+}
+
+
+def attributes(tag: str) -> dict[str, str]:
+    """A record's fields, each with the attribute that it holds."""
+    return {pair.split("=")[0]: pair.split("=")[-1] for pair in RECORDS[tag][1].split()}

@@ -1,0 +1,139 @@
+"""The default fit, in which each basis learns its prior from the data, given the other terms.
+
+Under the present priors, the posterior of all coefficients is normal with precision P. Inverting
+one basis's block of P^-1, and taking its own prior out again, leaves the likelihood of that basis
+with the others integrated out. The basis chooses its prior from that, and the fit is made again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shapegam.constants import SEPARATION_SPREAD
+from shapegam.design.problem import Problem
+from shapegam.kernels import generators as gen
+from shapegam.noise.smoother import Smoother
+from shapegam.noise.term_noise import curve_scales
+from shapegam.noise.variance import Noise
+from shapegam.solvers.irls import Working
+from shapegam.solvers.native import Solver
+from shapegam.solvers.program import Program, Solution
+from shapegam.support.arrays import Array
+from shapegam.support.cholesky import definite, invert
+from shapegam.terms.base import Basis
+from shapegam.terms.penalties import Ridge, Roughness
+
+_MAX_ROUNDS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed:
+    """The program with its chosen penalties, its solution, and whether the data are separable."""
+
+    program: Program
+    solution: Solution
+    separable: bool = False
+
+
+class _Tuner:
+    """Works on the bases' free tables, without the shape constraints."""
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver, layout, bases = solver, solver.layout, solver.program.bases
+        tables = [basis.free_table() for basis in bases]
+        self.table = np.concatenate([solver.table[: layout.plain], *tables])
+        self.free = gen.in_use(self.table)
+        # A prior is on all of a basis's generators but the first, which is its level.
+        stops = np.cumsum(self.free)[layout.start[1:] - 1].tolist()
+        learners = (b for b, basis in enumerate(bases) if basis.learns)
+        self.slots = {b: slice(stops[b] - len(tables[b]) + 1, stops[b]) for b in learners}
+
+    def _freed(self, gram: Array, moment: Array) -> tuple[Array, Array]:
+        return gram[self.free][:, self.free], moment[self.free]
+
+    def _install(self, chosen: dict[int, Basis]) -> None:
+        program = self.solver.program
+        bases = tuple(chosen.get(b, basis) for b, basis in enumerate(program.bases))
+        self.solver.use(replace(program, bases=bases))
+
+    def start(self, working: Working) -> None:
+        """Give every learning basis its pilot prior."""
+        solver, nobs = self.solver, self.solver.problem.nobs
+        net = solver.system(working).reduced
+        gram, _ = self._freed(*solver.restate(net.whole_gram, net.moment, self.table))
+        # With more curves than the rows can carry, each must start stiffer.
+        signal = max(300.0, nobs) * min(1.0, nobs / (8 * len(self.slots))) ** 4
+        own = {b: definite(gram[slots, slots]) for b, slots in self.slots.items()}
+        self._install({b: solver.program.bases[b].with_pilot(own[b], signal) for b in own})
+
+    def learn(self, working: Working) -> float:
+        """Choose each prior given the others' present ones. Returns the deviance before."""
+        solver, problem, net = self.solver, self.solver.problem, self.solver.system(working).reduced
+        whole, moment = gram, _ = self._freed(*solver.restate(net.gram, net.moment, self.table))
+        if problem.factors:
+            whole, _ = self._freed(*solver.restate(net.whole_gram, net.moment, self.table))
+        penalty, pull = self._freed(*solver.quadratic_penalty(self.table))
+        inverse = invert(gram + penalty)
+        coef, eta = inverse @ (moment + pull), working.eta
+        if problem.loss.quadratic:
+            self.table[self.free, gen.COEF] = coef
+            eta = solver.fitted(self.table, net)[2]
+        noise = Noise(Smoother(solver.layout, net, self.table, self.free, gram, inverse), eta)
+        scales, chosen = curve_scales(noise), {}
+        for b, own in self.slots.items():
+            marginal, scale, excess = invert(inverse[own, own]), scales[b], None
+            precision = definite(marginal - penalty[own, own], whole[own, own])
+            if noise.verdict.robust:
+                mass, local = noise.by_knot[b]
+                excess = np.maximum(local - scale, 0) / mass
+            likelihood = precision / scale, (marginal @ coef[own] - pull[own]) / scale
+            chosen[b] = solver.program.bases[b].with_learnt(*likelihood, excess, scale)
+        self._install(chosen)
+        return max(problem.deviance(eta), 1e-10 * problem.null_deviance)
+
+
+def separation_ridge(problem: Problem) -> tuple[Ridge, Ridge]:
+    """The weak ridges that keep a separable fit finite: for its columns, and for a term."""
+    precision, share = SEPARATION_SPREAD**-2, problem.weights / problem.total_weight
+    if problem.cov_type == "weighted":  # the scale of sampling weights means nothing
+        precision *= problem.total_weight / problem.nobs
+    squares = np.ones(problem.width)
+    for factor in problem.factors:
+        squares[factor.places] = factor.sums(share, 2)
+    squares[: problem.has_intercept] /= 100
+    return Ridge(precision * squares), Ridge(precision / problem.total_weight)
+
+
+def fit_smooth(problem: Problem, bases: Sequence[Basis]) -> Smoothed:
+    """Fit these bases beside the columns of a rebased problem."""
+    solver, loss = Solver(Program(problem, tuple(bases))), problem.loss
+    tuner, working = _Tuner(solver), Working.at(problem)
+
+    def separates(solution: Solution) -> bool:
+        return loss.categorical and loss.separates(problem.y, solution.eta + problem.offset)
+
+    if tuner.slots:
+        tuner.start(working)
+    solution, separable = None, False
+    if not (loss.quadratic and tuner.slots):
+        solution = solver.iterate(working, 1e-3 if tuner.slots else None)
+        separable = separates(solution)
+    for _ in range(_MAX_ROUNDS if tuner.slots and not separable else 0):
+        if solution is not None and not loss.quadratic:
+            working = Working.at(problem, solution.eta)
+        before = tuner.learn(working)
+        solution = solver.iterate(working)
+        if solution.deviance > 0.9 * before or separates(solution):
+            break
+    assert solution is not None
+    perfect = solution.deviance < 1e-7 * problem.null_deviance and loss.unreachable(problem.y)
+    if not (separable or solution.diverged or perfect):
+        return Smoothed(solver.program, solution)
+    # A learnt prior holds a straight line back already.
+    (on_columns, on_terms), bases = separation_ridge(problem), solver.program.bases
+    learnt = [Roughness in basis.penalties and basis.term.sp is None for basis in bases]
+    held = (b if done else b.penalised(on_terms) for b, done in zip(bases, learnt, strict=True))
+    solver.use(Program(problem, tuple(held)).penalised(on_columns))
+    solver.table[:, gen.COEF] = 0
+    return Smoothed(solver.program, replace(solver.solve(), diverged=False), separable=True)

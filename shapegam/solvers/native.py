@@ -1,0 +1,181 @@
+"""The native solver: IRLS around an active set of generators, to which a basis may add its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from shapegam.design.layout import Layout
+from shapegam.design.products import Reduced
+from shapegam.kernels import active_set
+from shapegam.kernels import generators as gen
+from shapegam.solvers.irls import Working, irls
+from shapegam.solvers.program import Program, Solution
+from shapegam.support.arrays import Array
+from shapegam.support.runtime import across_cores
+from shapegam.terms.effect import Effect
+from shapegam.terms.penalties import Lasso, Penalty, Ridge, Roughness
+
+_MAX_ROUNDS = 500
+# Scaled gradients, over the residual's norm: the aim, and what is accepted when rounding stops
+# the solver first. A generator could still gain the square of that share of the deviance.
+_PRECISION, _ACCEPTED = 1e-9, 3e-5
+
+
+@dataclass(eq=False)
+class System:
+    """The unpenalised weighted least squares, over the slots and over the current generators."""
+
+    working: Working
+    reduced: Reduced
+    gram: Array
+    moment: Array
+
+
+class Solver:
+    """Holds a program's generators and cross-products between steps."""
+
+    takes: ClassVar[set[type[Penalty]]] = {Lasso, Ridge, Roughness}
+
+    def __init__(self, program: Program, tables: Sequence[Array | None] = ()) -> None:
+        """`tables` are those of an earlier solution, to start from."""
+        self.program, self.problem = program, program.problem
+        starts = zip(program.bases, tables or [None] * len(program.bases), strict=True)
+        own = [basis.resumed(earlier) for basis, earlier in starts]
+        self.layout = Layout(self.problem, program.bases, own)
+        self.table = np.concatenate([program.plain_table(self.layout.rows.width), *own])
+        self._system: System | None = None
+        self.use(program)
+
+    def use(self, program: Program) -> None:
+        """Go on with a program that differs only in its quadratic penalties."""
+        on_columns: set[type[Penalty]] = {Ridge} if self.problem.factors else {Ridge, Lasso}
+        program.check("The active-set solver", on_columns, self.takes)
+        if program.penalties != self.program.penalties:  # eliminated levels hold their ridge
+            self._system = None
+        self.program, self._ridge = program, program.by_column(Ridge)
+        self._quadratic: tuple[Array, Array] | None = None
+
+    @property
+    def tables(self) -> list[Array]:
+        """Each basis's part of the table."""
+        return [self.table[first:stop] for first, stop in pairwise(self.layout.start.tolist())]
+
+    def restate(self, gram: Array, moment: Array, table: Array) -> tuple[Array, Array]:
+        """Cross-products over the slots, restated over the generators of a table."""
+        return gen.restate(gram, moment, table, self.layout.start, self.layout.share)
+
+    def system(self, working: Working) -> System:
+        """The cross-products for this quadratic model; one pass over the rows, then cached."""
+        if self._system is None or self._system.working is not working:
+            rows = self.layout.rows
+            whole = rows.products(working.weight, working.target)
+            net = Reduced(whole, self._ridge[0, rows.width :])
+            self._system = System(working, net, *self.restate(net.gram, net.moment, self.table))
+        return self._system
+
+    def system_at(self, eta: Array) -> System:
+        """The cross-products around eta, which for a gaussian response are those of any eta."""
+        if self._system is not None and self.problem.loss.quadratic:
+            return self._system
+        return self.system(Working.at(self.problem, eta))
+
+    def quadratic_penalty(self, table: Array) -> tuple[Array, Array]:
+        """S and s of the penalties c'Sc / 2 - s'c, over the generators of a table."""
+        layout, matrix, pull = self.layout, np.zeros((len(table), len(table))), np.zeros(len(table))
+        matrix[np.diag_indices(layout.plain)] = self._ridge[:, : layout.rows.width].ravel()
+        for b, basis in enumerate(self.program.bases):
+            for penalty in basis.penalties.values():
+                slots = layout.slots(b)
+                if part := penalty.quadratic(table[slots], layout.masses[b]):
+                    matrix[slots, slots] += part[0]
+                    pull[slots] += part[1]
+        return matrix, pull
+
+    def _penalised(self, system: System) -> tuple[Array, Array]:
+        if not any(each.penalties.keys() - {Lasso} for each in (self.program, *self.program.bases)):
+            return system.gram, system.moment
+        self._quadratic = self._quadratic or self.quadratic_penalty(self.table)
+        return system.gram + self._quadratic[0], system.moment + self._quadratic[1]
+
+    def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:
+        return bool(active_set.minimise(gram, moment, self.table, tolerance)[1])
+
+    def _unmet(self, gram: Array, moment: Array) -> float:
+        """The largest scaled gradient that a generator of the table could still follow."""
+        return float(active_set.largest_violation(gram, moment, self.table))
+
+    def fitted(self, table: Array, reduced: Reduced) -> tuple[Array, Array, Array]:
+        """The slots' values, beta (K, width) and eta (K, n), at the coefficients of a table."""
+        layout = self.layout
+        values = gen.to_values(table, layout.start, layout.share)
+        plain, levels = values[: layout.plain], reduced.levels(values[:-1])
+        beta = np.concatenate([plain.reshape(len(levels), -1), levels], axis=1)
+        return values, beta, layout.rows.predict(values, levels)
+
+    def step(self, working: Working) -> Solution:
+        """Minimise the quadratic model plus the penalties, until no generator is violated."""
+        problem, layout, size = self.problem, self.layout, working.size(working.target)
+        tolerance, scale = 1e-13 * size, size
+        # The floor keeps rounding in rows of no weight from looking like a violation.
+        floor = 1e-8 * working.mean_weight * problem.n / problem.total_weight
+        given = problem.weights, None if problem.loss.quadratic else working.weight, floor
+        pricers = {b: p for b, basis in enumerate(layout.bases) if (p := basis.pricer(*given))}
+
+        def price(b: int) -> tuple[Array, float]:
+            return pricers[b](tables[b], values[layout.slots(b)], residual, tolerance)
+
+        for round_ in range(_MAX_ROUNDS):
+            system, idle = self.system(working), self.table[:, gen.COEF] == 0
+            gram, moment = self._penalised(system)
+            solved = self._minimise(gram, moment, tolerance / 10)
+            (values, beta, eta), tables = self.fitted(self.table, system.reduced), self.tables
+            if not pricers:
+                violation = self._unmet(gram, moment)
+                break
+            residual = working.target - working.weigh(eta)
+            scale = working.size(residual) + 1e-4 * size
+            tolerance = _PRECISION * scale
+            priced = dict(zip(pricers, across_cores(price, pricers, problem.n), strict=True))
+            violation = max(worst for _, worst in priced.values())
+            stalled = round_ > 0 and not self.table[idle, gen.COEF].any()
+            if violation <= tolerance or stalled or round_ == _MAX_ROUNDS - 1:
+                break
+            moved = {b: table for b, (table, worst) in priced.items() if worst > tolerance}
+            tables = [moved.get(b, table) for b, table in enumerate(tables)]
+            self.table = np.concatenate([self.table[: layout.plain], *tables])
+            layout.place(moved)
+            self._system = self._quadratic = None
+        violation /= scale or 1.0
+        own = [(table, values[layout.slots(b)]) for b, table in enumerate(tables)]
+        return Solution(
+            beta=beta,
+            effects=tuple(self._effect(b, *each) for b, each in enumerate(own)),
+            eta=eta,
+            deviance=problem.deviance(eta),
+            penalty=self._penalty(beta, own),
+            converged=solved and (violation <= _ACCEPTED or not pricers),
+            violation=violation,
+            tables=tuple(table.copy() for table in tables),
+        )
+
+    def _penalty(self, beta: Array, own: Sequence[tuple[Array, Array]]) -> float:
+        total = np.vdot(self._ridge * beta, beta) / 2
+        for basis, each, masses in zip(self.program.bases, own, self.layout.masses, strict=True):
+            total += sum(penalty.value(*each, masses) for penalty in basis.penalties.values())
+        return float(total + self.table[:, gen.COST] @ np.abs(self.table[:, gen.COEF]))
+
+    def _effect(self, b: int, table: Array, values: Array) -> Effect:
+        return self.program.bases[b].effect(table, values)
+
+    def solve(self, start: Solution | None = None) -> Solution:
+        """Run IRLS to the end."""
+        return self.iterate(Working.at(self.problem, None if start is None else start.eta))
+
+    def iterate(self, working: Working, tolerance: float | None = None) -> Solution:
+        """Run IRLS from a quadratic model."""
+        rough = (basis.penalties.get(Roughness) for basis in self.program.bases)
+        at_zero = sum(float(np.vdot(each.anchor, each.anchor)) for each in rough if each) / 2
+        return irls(self.problem, self.step, working, None, tolerance, at_zero)

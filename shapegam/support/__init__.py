@@ -1,0 +1,1 @@
+"""What any layer may use: arrays, the guarded Cholesky factor, threads and progress bars."""

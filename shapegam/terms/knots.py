@@ -1,0 +1,102 @@
+"""A curve on fixed knots: where they go, its prior, and its extreme curves."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from shapegam.constants import EVEN_KNOT_SHARE, KNOT_BUDGET, MOST_KNOTS, SMOOTH_KNOTS
+from shapegam.kernels import generators as gen
+from shapegam.kernels import hats
+from shapegam.support.arrays import Array, evenly_ranked
+from shapegam.support.cholesky import cholesky
+from shapegam.terms import priors
+from shapegam.terms.axis import Axis
+from shapegam.terms.base import Basis, UnitBall
+from shapegam.terms.curve import Cone, Curve
+from shapegam.terms.effect import Effect
+from shapegam.terms.penalties import Roughness
+
+
+def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, curves: int) -> Array:
+    """The user's knots, or more as n grows and fewer as curves multiply: mostly at quantiles."""
+    values = axis.quantiles
+    if isinstance(wanted, tuple):
+        return np.union1d(values[[0, -1]], [t for t in wanted if values[0] < t < values[-1]])
+    if wanted is not None:
+        return evenly_ranked(values, wanted)
+    count = min(SMOOTH_KNOTS[0] * n ** SMOOTH_KNOTS[1], MOST_KNOTS, max(KNOT_BUDGET / curves, 3))
+    count, span, knots = int(count), np.ptp(values), values
+    if len(values) > count:
+        ranks = np.linspace(0, 1, len(values))
+        blend = (1 - EVEN_KNOT_SHARE) * ranks + EVEN_KNOT_SHARE * (values - values[0]) / span
+        places = np.interp(np.linspace(0, 1, count), blend, np.arange(len(values)))
+        knots = values[np.rint(places).astype(np.intp)]
+    # With many rows, even the outermost thousandth can be long enough to bend.
+    ends = zip(axis.tails, (values[:2], values[-2:]), strict=True)
+    tails = [tail for tail, gap in ends if np.ptp(gap) > span / count]
+    return np.unique(np.concatenate([knots, *tails]))
+
+
+class Knots(Cone):
+    """A curve that is straight between fixed knots."""
+
+    def locate(self, table: Array, position: Array) -> None:
+        hats.locate(self.term.axis.x, np.array(self.knots), False, position)
+
+    def effect(self, table: Array, values: Array, surface: Any = None) -> Curve:
+        return Curve(self.knots, values)
+
+    @property
+    def learns(self) -> bool:
+        return len(self.knots) > 2 and Roughness not in self.penalties
+
+    def free_table(self) -> Array:
+        """Its level, if it has one, and its increments."""
+        table = gen.new_table(self.knots, gen.STEP, gen.EITHER)
+        if self.term.axis.centred:
+            table[0, gen.SIGN] = gen.OFF
+        return table
+
+    def with_pilot(self, precision: Array, signal: float) -> Basis:
+        return self._with_prior(priors.pilot_prior(self.knots, precision, signal), 1.0)
+
+    def with_learnt(
+        self, precision: Array, moment: Array, excess: Array | None, dispersion: float
+    ) -> Basis:
+        prior = priors.learn_prior(self.knots, self.shape, precision, moment, excess)
+        return self._with_prior(prior, dispersion)
+
+    def _with_prior(self, prior: priors.Prior, dispersion: float) -> Basis:
+        covariance = prior.covariance / dispersion
+        factor = cholesky(covariance, (each * np.diag(covariance) for each in (0, 1e-9)))
+        root = lapack.dtrtri(factor, lower=True)[0]
+        return self.penalised(Roughness(root * np.diff(self.knots), root @ prior.mean))
+
+    def unit_ball(self, weights: Array) -> UnitBall:
+        straight = self.shape.bend == gen.OFF
+        return box_ball(self, Curve(self.knots, 0 * self.knots), weights, straight)
+
+
+def box_ball(basis: Basis, flat: Effect, weights: Array, straight: bool = False) -> UnitBall:
+    """The unit ball of a basis whose values are free, or on a line."""
+    axis = basis.term.axis
+    to_slots = flat.design(axis.x).T.tocsr()
+    mass = to_slots @ axis.times(weights, 2)
+    share = mass / mass.sum() * axis.centred
+
+    def reach(residual: Array) -> tuple[float, Callable[[], Effect]]:
+        pull = to_slots @ axis.times(residual[basis.term.output])
+        heights = np.where(pull < 0, -1.0, 1.0)
+        if straight:
+            line = flat.knots - share @ flat.knots
+            heights = np.sign(line @ pull) * line / np.abs(line).max()
+        elif axis.centred:  # raise the values of best gain per weight until half the weight is up
+            order = np.argsort(-pull / np.maximum(share, 1e-300))
+            part = np.maximum(share[order], 1e-300)
+            heights[order] = 2 * np.clip((0.5 - np.cumsum(part) + part) / part, 0, 1) - 1
+        return float(heights @ pull), partial(type(flat), flat.knots, heights)
+
+    return reach

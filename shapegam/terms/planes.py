@@ -1,0 +1,126 @@
+"""Jointly convex and concave functions of several variables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shapegam.errors import InputError
+from shapegam.kernels import generators as gen
+from shapegam.kernels.interior import Surface
+from shapegam.support.arrays import Array
+from shapegam.terms.axis import TIE_TOLERANCE, Axis
+from shapegam.terms.base import Basis, Hats, Term, Tuning
+from shapegam.terms.effect import Effect
+from shapegam.terms.shapes import SHAPES
+
+MAX_POINTS = 6_000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Planes(Effect):
+    """A convex (sign 1) or concave (sign -1) function: the envelope of planes.
+
+    Plane k passes through `values[k]` at `knots[k]` with gradient `slopes[k]`. `extent` (3, d)
+    holds each argument's least, median and largest training value.
+    """
+
+    slopes: Array
+    sign: int
+    extent: Array
+    edf: float = np.nan
+
+    def __call__(self, x: Array) -> Array:
+        centre, slopes = self.knots.mean(axis=0), self.sign * self.slopes
+        heights = self.sign * self.values - np.sum(slopes * (self.knots - centre), axis=1)
+        batches = np.array_split(x - centre, 1 + len(x) * len(heights) // 2**22)
+        return self.sign * np.concatenate([(b @ slopes.T + heights).max(axis=1) for b in batches])
+
+    def dimension(self, centred: bool) -> float:
+        return self.edf
+
+    def table(self, names: Sequence[str], levels: Sequence[Any], rule: str) -> dict[str, Any]:
+        plane = np.repeat(np.arange(len(self.values)), len(names))
+        numbers = {"x": self.knots.ravel(), "value": self.values[plane], "plane": plane}
+        kind, level = "max_plane" if self.sign > 0 else "min_plane", [*names] * len(self.values)
+        return numbers | {"slope": self.slopes.ravel(), "kind": kind, "level": level}
+
+    def picture(self, slopes: bool) -> str | None:
+        return None if slopes else "contours"
+
+    def private(self) -> "Planes":
+        """Every plane is stated at the centre of the range."""
+        centre = self.extent[[0, 2]].mean(axis=0)
+        values = self.values + np.sum(self.slopes * (centre - self.knots), axis=1)
+        order, knots = np.argsort(values), np.tile(centre, (len(values), 1))
+        return replace(self, knots=knots, values=values[order], slopes=self.slopes[order])
+
+
+def _spreads(axis: Axis) -> Array:
+    return np.where(np.ptp(axis.x, axis=0) > 0, axis.x.std(axis=0), 1.0)
+
+
+class Points(Hats):
+    """A value and a subgradient at each distinct point, with each point's plane below the rest."""
+
+    @cached_property
+    def points(self) -> tuple[Array, Array, Array]:
+        """The distinct points (m, d), each row's place among them, and the arguments' spreads."""
+        x, spreads = self.term.axis.x, _spreads(self.term.axis)
+        cells = np.rint((x - x.min(axis=0)) / (TIE_TOLERANCE * spreads))
+        _, first, place = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+        return x[first], place.ravel(), spreads
+
+    def table(self) -> Array:
+        return gen.new_table(np.arange(len(self.points[0])), gen.PLAIN, gen.EITHER)
+
+    def locate(self, table: Array, position: Array) -> None:
+        position[:] = self.points[1]
+
+    def surface(self) -> Surface:
+        points, _, spreads = self.points
+        if len(points) > MAX_POINTS:
+            raise InputError(
+                f"The joint term {self.term.name} has {len(points):,} distinct points; the limit "
+                f"is {MAX_POINTS:,}. Round its columns, use fewer rows, or use additive terms."
+            )
+        return Surface((points - points.mean(axis=0)) / spreads, self.shape.bend)
+
+    def effect(self, table: Array, values: Array, surface: Any = None) -> Planes:
+        scale = surface.sign * surface.unit
+        heights, gradients = surface.least_gradients(values / scale)
+        return self.planes(scale * heights, scale * gradients, surface.edf)
+
+    def planes(self, values: Array, gradients: Array, edf: float = np.nan) -> Planes:
+        """The function with these values and standardised gradients at the points."""
+        points, _, spreads = self.points
+        extent, slopes = np.quantile(points, [0, 0.5, 1], axis=0), gradients / spreads
+        return Planes(points, values, slopes=slopes, sign=self.shape.bend, extent=extent, edf=edf)
+
+
+class PlanesTerm(Term):
+    """Selection and smoothing see a free quadratic surface in its place."""
+
+    ordered = counts_repeats = False
+
+    @property
+    def constant(self) -> bool:
+        return False
+
+    def smooth_basis(self, shape: str, weights: Array, nobs: int, curves: int) -> None:
+        return None
+
+    def final_basis(self, shape: str, tuning: Tuning) -> Basis:
+        basis = Points(self, SHAPES[shape])
+        return tuning.cross_validated(basis) if self.smooth else basis
+
+    def stand_in(self, weights: Array) -> Array:
+        axis = self.axis
+        x = ((axis.x - axis.x.mean(axis=0)) / _spreads(axis)).T
+        first, second = np.triu_indices(len(x))
+        columns, by = axis.times(np.vstack([x, x[first] * x[second]])), axis.times(weights**0)
+        if axis.centred:
+            columns -= np.outer(columns @ (weights * by) / (weights @ by**2), by)
+        return columns
