@@ -1,6 +1,6 @@
 """Random models on awkward tables. `python tests/sweep.py 0 5000` runs thousands of them.
 
-A case may be refused with a ShapeGAMError, or warned about with a ShapeGAMWarning. It may not
+A case may be refused with an InputError, or warned about with a ShapeGAMWarning. It may not
 raise or warn otherwise, show a NaN without a reason, or depend on the order of its rows.
 """
 
@@ -113,7 +113,7 @@ def call_everything(model, data, draw):
         calls += [model.plot, lambda: model.plot(scale="response", band="simultaneous")]
         calls += [model.plot_diagnostics]
     for call in calls:
-        with contextlib.suppress(sg.ShapeGAMError):
+        with contextlib.suppress(sg.InputError):
             call()
     plt.close("all")
 
@@ -128,7 +128,7 @@ def check_numbers(model):
     reasons = ("too few", "set to zero", "left out", "no residual")
     if model.coef_table().isna().any().any():
         assert any(reason in summary for reason in reasons), "a NaN error has no reason"
-    with contextlib.suppress(sg.ShapeGAMError):
+    with contextlib.suppress(sg.InputError):
         if model.predict_interval().isna().any().any():
             assert "no residual" in summary, "a NaN interval has no reason"
 
@@ -141,7 +141,7 @@ def check(seed, draw=False):
         warnings.simplefilter("ignore", sg.ShapeGAMWarning)
         try:
             model = sg.fit(formula, data, **options)
-        except sg.ShapeGAMError:
+        except sg.InputError:
             return False
         check_numbers(model)
         call_everything(model, data, draw)

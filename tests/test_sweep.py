@@ -1,6 +1,8 @@
 import pytest
 import sweep
 
+from shapegam.formula import builder
+
 
 @pytest.mark.parametrize("first", range(0, 300, 20))
 def test_awkward_tables(first):
@@ -11,3 +13,10 @@ def test_awkward_tables(first):
 @pytest.mark.parametrize("seed", [1002, 1058, 1127, 1132, 1224, 1267, 1421, 1505, 2235, 3118])
 def test_rarer_cases(seed):
     assert sweep.check(seed)
+
+
+@pytest.mark.parametrize("seeds", [range(300, 340), (0, 788, 1198, 1245, 1269)])
+def test_with_every_factor_sparse(seeds, monkeypatch):
+    monkeypatch.setattr(builder, "SPARSE_COLUMNS", 1)
+    monkeypatch.setattr(builder, "SPARSE_CELLS", 0)
+    assert sum(map(sweep.check, seeds)) >= len(seeds) / 2

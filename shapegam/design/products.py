@@ -64,16 +64,15 @@ class Reduced:
         if len(whole.own):
             padding = ridge + 1e-14 * np.einsum("lkk->l", whole.own) + 1e-200
             self.ridge = padding[:, None, None] * np.eye(len(self.pull))
-            self.inverse = np.linalg.inv(whole.own + self.ridge)
-            self.pull, self._alone = self.solve(whole.crossed), self.solve(whole.pulled)
-            self.gram = whole.gram - (1 - trace) * _summed(whole.crossed, self.pull)
-            self.moment = whole.moment - _summed(self.pull, whole.pulled)
-            self.gain = float(np.vdot(whole.pulled, self._alone)) / 2
+            # Through a root of D^-1, so that a nearly singular block spoils only its own direction.
+            spectrum, axes = np.linalg.eigh(whole.own + self.ridge)
+            root = axes / np.sqrt(np.maximum(spectrum, padding[:, None]))[:, None]
+            crossed, pulled = (_times(root.mT, each) for each in (whole.crossed, whole.pulled))
+            self.inverse, self.gain = root @ root.mT, float(np.vdot(pulled, pulled)) / 2
+            self.pull, self._alone = _times(root, crossed), _times(root, pulled)
+            self.gram = whole.gram - (1 - trace) * _summed(crossed, crossed)
+            self.moment = whole.moment - _summed(crossed, pulled)
             self.edf = float(np.vdot(whole.own, self.inverse))
-
-    def solve(self, sums: Array) -> Array:
-        """D^-1 times sums (K, L, ...)."""
-        return np.einsum("lab,bl...->al...", self.inverse, sums)
 
     def levels(self, values: Array) -> Array:
         """u (K, L) at these values of the slots."""
@@ -83,9 +82,14 @@ class Reduced:
         """Products under other weights, of the columns B - ZH that this elimination leaves."""
         if not len(other.own):
             return other
-        crossed = other.crossed - np.einsum("lab,blp->alp", other.own, self.pull)
+        crossed = other.crossed - _times(other.own, self.pull)
         gram = other.gram - _summed(other.crossed, self.pull) - _summed(self.pull, crossed)
         return Products(gram, other.moment, crossed, other.own, other.pulled)
+
+
+def _times(blocks: Array, sums: Array) -> Array:
+    """Each level's block (L, K, K) times its sums (K, L, ...)."""
+    return np.einsum("lab,bl...->al...", blocks, sums)
 
 
 def _summed(left: Array, right: Array) -> Array:

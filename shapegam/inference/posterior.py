@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_solve
 
 from shapegam.inference.covariance import Errors
 from shapegam.noise.verdict import Verdict
 from shapegam.support.arrays import Array, Sparse, block_diagonal, spans
-from shapegam.support.cholesky import JITTERS, cholesky
+from shapegam.support.cholesky import resolved
 from shapegam.terms.effect import Effect
 
 
@@ -21,9 +20,7 @@ def slot_errors(errors: Errors, loadings: Array, levels: Array) -> tuple[Array, 
         return loadings @ errors.gram @ loadings.T, None, None
     own, crossed = errors.own, errors.crossed.swapaxes(0, 1)
     if crossed.any():  # regress the levels' errors on the generators', to leave independent ones
-        sizes = np.diag(errors.gram) + 1e-200
-        factor = cholesky(errors.gram, (jitter * sizes for jitter in JITTERS[1:]))
-        slopes = cho_solve((factor, True), np.vstack(list(crossed)).T).T.reshape(crossed.shape)
+        slopes = crossed @ resolved(errors.gram, np.diag(errors.gram))[1]
         loadings[levels] += slopes
         own = own - slopes @ crossed.swapaxes(1, 2)
     placed = sparse.eye_array(len(loadings), format="csr")[levels.ravel()]

@@ -62,10 +62,12 @@ class Logistic(Canonical, Binomial):
         return mean * (1 - mean)
 
     def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
-        odds, total, _ = _odds(eta)
-        mean = odds / total
-        weight = (weights * mean)[:, None] * (np.eye(len(mean))[:, :, None] - mean)
-        return weight, weights * (y - mean)
+        odds, total, top = _odds(eta)
+        mean, own = odds / total, np.eye(len(eta), dtype=bool)
+        rates = own[:, :, None] - mean
+        if len(eta) > 1:  # 1 - mean can round to 0, which would leave the weights indefinite
+            rates[own] = ~own @ mean + np.exp(-top) / total
+        return (weights * mean)[:, None] * rates, weights * (y - mean)
 
     def unit_deviance(self, y: Array, eta: Array) -> Array:
         _, total, top = _odds(eta)
