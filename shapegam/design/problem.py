@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shapegam.design.predictor import dense_places, linear_predictor
+from shapegam.design.predictor import dense_places, linear_predictor, parametric_matrix
 from shapegam.errors import InputError
 from shapegam.losses import Loss
 from shapegam.support.arrays import Array
@@ -18,10 +18,10 @@ MAX_WRITTEN_OUT = 50_000_000  # rows
 MAX_CELLS = 400_000_000
 
 
-def check_cells(columns: int, rows: int) -> None:
+def check_cells(columns: int, rows: int, advice: str = "Use fewer levels or interactions") -> None:
     """Refuse dense columns that could exhaust memory."""
     if columns * rows > MAX_CELLS:
-        limit = f"the limit of {MAX_CELLS:,} cells. Use fewer levels, interactions or rows"
+        limit = f"the limit of {MAX_CELLS:,} cells. {advice}"
         raise InputError(f"{columns:,} dense columns on {rows:,} rows exceed {limit}.")
 
 
@@ -160,6 +160,12 @@ class Problem:
         """The model with further dense columns, in the last places."""
         more = [block for block in more if len(block)]
         return replace(self, columns=np.vstack([self.columns, *more])) if more else self
+
+    def all_dense(self) -> "Problem":
+        """The same model with its factors as dense columns."""
+        check_cells(self.width, self.n, "Centre the numbers that are nearly aliased with a factor")
+        columns = parametric_matrix(self.columns, self.factors).T.toarray("C")
+        return replace(self, columns=columns, factors=())
 
     def without_columns(self, places: set[int]) -> "Problem":
         """The model with zeros in the dense columns at these places."""

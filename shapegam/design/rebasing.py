@@ -15,7 +15,8 @@ from shapegam.support.cholesky import invert, null_space
 from shapegam.terms.factor import Factor
 
 _ALIASED = 1e-7  # a column's distance from earlier ones, over its norm, as in R's lm
-_SQUARED_ALIASED = 1e-10  # the square of that, where it comes from cross-products
+# Squares of such distances: the least that cross-products can see, and that they solve well.
+_SEEN, _SOLVED_WELL = 1e-10, 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,7 @@ def orthonormalise(problem: Problem) -> Rebased:
     """Dense columns that are uncorrelated and of unit mean square, then the factors, widest last.
 
     The dense ones are also uncorrelated with that last factor. Aliased columns are left out.
+    Factors turn dense if the columns are too nearly aliased for cross-products.
     """
     check_slots(problem.outputs * (problem.width - max([0, *(f.width for f in problem.factors)])))
     (centred, means), share = _centred(problem), problem.weights / problem.total_weight
@@ -106,7 +108,14 @@ def orthonormalise(problem: Problem) -> Rebased:
         live = np.ones(problem.width, dtype=bool)
         for factor in problem.factors:
             live[factor.places] = factor.sums(share, 2) > 0
-        live[_aliased(*_with_factors(new, places, problem.factors, live))] = False
+        trial, order = _with_factors(new, places, problem.factors, live)
+        plain = all((f.sizes * f.sizes == f.sizes).all() for f in problem.factors)
+        ties, exact = _ties(trial, _SEEN if plain else _SOLVED_WELL)
+        if not exact:  # as for a factor times year and year^2
+            return orthonormalise(problem.all_dense())
+        # A column is aliased if it is the last in some tie.
+        last_first = np.argsort(-order)
+        live[order[last_first[_independent(ties[:, last_first])]]] = False
         centred = centred * live[problem.places, None]
         for last in _with_factors(new, places, problem.factors, live)[0].factors[-1:]:
             within = last.sums(centred * share) / last.sums(share, 2)
@@ -163,20 +172,17 @@ def _with_factors(
     return replace(dense, factors=tuple(kept)), places
 
 
-def _aliased(problem: Problem, places: Array) -> Array:
-    """The places of the columns that are combinations of those in earlier places.
-
-    Eliminating the last factor gives every vanishing combination cheaply, though in no order. A
-    column is aliased if it is the last in one of them.
-    """
+def _ties(problem: Problem, tolerance: float) -> tuple[Array, bool]:
+    """The combinations (r, width) of unit columns that about vanish, and whether all truly do."""
     single = replace(problem, y=problem.y[:1])
     whole = Layout(single, (), ()).rows.products(problem.weights[None, None], single.y)
     reduced, norms = Reduced(whole, trace=0.0), np.sqrt(np.diag(whole.gram))
-    ties = null_space(reduced.gram / np.outer(norms, norms), _SQUARED_ALIASED)
-    ties = np.hstack([ties, -(ties / norms) @ reduced.pull[0].T * np.sqrt(whole.own[:, 0, 0])])
-    ties[np.abs(ties) < _SQUARED_ALIASED**0.5 / 10] = 0.0
-    last_first = np.argsort(-places)
-    return places[last_first[_independent(ties[:, last_first])]]
+    ties = null_space(reduced.gram / np.outer(norms, norms), tolerance) / norms
+    ties, norms = np.c_[ties, -ties @ reduced.pull[0].T], np.r_[norms, whole.own[:, 0, 0] ** 0.5]
+    # The rows themselves judge one combination of them all, which they do far more finely.
+    rest = problem.link(np.cos(np.arange(len(ties)))[None] @ ties, ())[0]
+    ties = np.where(np.abs(ties * norms) < _SEEN**0.5 / 10, 0.0, ties * norms)
+    return ties, bool(problem.weights @ rest**2 < _ALIASED**2)
 
 
 def net_of(problem: Problem, weight: Array, blocks: Sequence[Array]) -> list[Array]:

@@ -95,7 +95,7 @@ def code_terms(
     """
     blocks = []
     for term, coding in _codings(list(terms), features):
-        used, names = tuple(f for f, _ in coding), []
+        used, names, single = tuple(f for f, _ in coding), [], True
         contrasts: list[Any] = []
         for f, full in coding:
             matrix, suffixes = None, [""]
@@ -104,13 +104,13 @@ def code_terms(
             elif values[f].ndim > 1 and values[f].shape[1] > 1:
                 suffixes = [f"[{k}]" for k in range(values[f].shape[1])]
             contrasts.append(matrix)
+            single &= values[f].ndim == 1 and not isinstance(matrix, np.ndarray)
             names.append([features[f].label + suffix for suffix in suffixes])
-        single = (_is_single(c, values[f]) for f, c in zip(used, contrasts, strict=True))
         label = ":".join(features[f].label for f in term) or "Intercept"
         width = math.prod(map(len, names))
         if width > MAX_COLUMNS:
             raise InputError(f"{label} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
-        is_sparse = width > terms[term] and all(single)
+        is_sparse = width > terms[term] and single
         for k, kept in enumerate(contrasts):
             if isinstance(kept, list):
                 eye = partial(sparse.eye_array, format="csr") if is_sparse else np.eye
@@ -119,11 +119,3 @@ def code_terms(
         columns = tuple(":".join(n[::-1]) or "Intercept" for n in itertools.product(*names[::-1]))
         blocks.append(Block(label, columns, used, tuple(contrasts), sparse=is_sparse))
     return blocks
-
-
-def _is_single(contrast: Any, values: Any) -> bool:
-    """Whether a feature gives a row one non-zero. Sparse columns are not centred, so a number must
-    vary enough for cross-products to resolve."""
-    if contrast is not None:
-        return isinstance(contrast, list)
-    return bool(values.ndim == 1 and np.nanstd(values) > 1e-4 * abs(np.nanmean(values)))

@@ -150,8 +150,9 @@ class Uncertainty:
         slots = levels[:, None] + width * np.arange(outputs)
         covariance, *parts = slot_errors(found.bands(), loadings, slots)
         unknown, verdict = np.nan if self._saturated(noise.used) else 1.0, noise.verdict
-        if verdict.column >= 0:
-            verdict = replace(verdict, column=int(rebased.places[verdict.column]))
+        if verdict.column >= 0:  # all that a long factor leaves of an intercept is its first level
+            first = verdict.column == 0 and self.problem.has_intercept
+            verdict = replace(verdict, column=int(rebased.places[-1 if first else verdict.column]))
         solution = model.smoothed.solution
         effects = dict(zip(model.numbers, solution.effects, strict=True))
         return Posterior(

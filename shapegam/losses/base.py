@@ -50,7 +50,11 @@ class Loss:
 
     def start(self, average: Array) -> Array:
         """A finite linear predictor (K, 1) that suits the average response (K, 1)."""
-        return average
+        eta = np.zeros(average.shape)
+        for _ in range(100):  # scoring steps, which at most double it
+            weight, score = self.working(average, eta, np.ones(1))
+            eta += np.clip(score / weight[0], -1 - abs(eta), 1 + abs(eta))
+        return eta
 
     def mean(self, eta: Array) -> Array:
         """The inverse link."""
@@ -66,7 +70,7 @@ class Loss:
 
     def loglik(self, y: Array, eta: Array, weights: Array, copies: Array, scale: float) -> float:
         """The log likelihood of so many copies of each weighted row, as R's `logLik` gives it."""
-        return -self.deviance(y, eta, weights * copies) / 2
+        return np.nan
 
     def outside(self, y: Array) -> tuple[Array, str]:
         """Which responses (n,) the loss cannot take, and what it needs in words."""

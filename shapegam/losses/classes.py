@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from shapegam.losses.base import Loss
 from shapegam.losses.glm import GLM, Canonical
 from shapegam.support.arrays import Array
 
@@ -86,7 +85,10 @@ class Logistic(Canonical, Binomial):
 class Multinomial(Logistic):
     """The last class is the baseline."""
 
-    name, loglik = "multinomial", Loss.loglik
+    name = "multinomial"
+
+    def loglik(self, y: Array, eta: Array, weights: Array, copies: Array, scale: float) -> float:
+        return -self.deviance(y, eta, weights * copies) / 2
 
     def mean(self, eta: Array) -> Array:
         odds, total, _ = _odds(eta)

@@ -30,7 +30,10 @@ class LeastSquares(Canonical, Gaussian):
     """With the identity link."""
 
     quadratic = True
-    mean, start = Loss.mean, Loss.start
+    mean = Loss.mean
+
+    def start(self, average: Array) -> Array:
+        return average
 
     def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
         return weights[None, None], weights * (y - eta)

@@ -238,8 +238,8 @@ class Noise:
         about the same for all levels, such as the reference level's, along the direction `shared`.
         """
         weight, clustered = self.weight[k], self.verdict.rule == "cluster"
-        own = np.clip(1 / (factor.sums(weight, 2) * model + 1e-300), 0.0, 1.0)
         rest = self.along(shared[None], conventional=not clustered)
+        own = np.clip(1 - rest.model[0] / (model + 1e-300), 0.0, 1.0)
         if not clustered:
             shares = self.problem.per_copy(factor.leverages(weight) ** 2)
             doubt = own**2 * np.bincount(factor.codes, shares * self._doubt, factor.width)

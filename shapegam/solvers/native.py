@@ -16,7 +16,7 @@ from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
 from shapegam.support.runtime import across_cores
 from shapegam.terms.effect import Effect
-from shapegam.terms.penalties import Lasso, Penalty, Ridge, Roughness
+from shapegam.terms.penalties import Lasso, Penalty, Quadratic, Ridge, Roughness
 
 _MAX_ROUNDS = 500
 # Scaled gradients, over the residual's norm: the aim, and what is accepted when rounding stops
@@ -37,7 +37,7 @@ class System:
 class Solver:
     """Holds a program's generators and cross-products between steps."""
 
-    takes: ClassVar[set[type[Penalty]]] = {Lasso, Ridge, Roughness}
+    takes: ClassVar[set[type[Penalty]]] = {Lasso, Quadratic}
 
     def __init__(self, program: Program, tables: Sequence[Array | None] = ()) -> None:
         """`tables` are those of an earlier solution, to start from."""
@@ -87,15 +87,15 @@ class Solver:
         layout, matrix, pull = self.layout, np.zeros((len(table), len(table))), np.zeros(len(table))
         matrix[np.diag_indices(layout.plain)] = self._ridge[:, : layout.rows.width].ravel()
         for b, basis in enumerate(self.program.bases):
-            for penalty in basis.penalties.values():
+            for penalty in basis.quadratics:
                 slots = layout.slots(b)
-                if part := penalty.quadratic(table[slots], layout.masses[b]):
-                    matrix[slots, slots] += part[0]
-                    pull[slots] += part[1]
+                own_matrix, own_pull = penalty.quadratic(table[slots], layout.masses[b])
+                matrix[slots, slots] += own_matrix
+                pull[slots] += own_pull
         return matrix, pull
 
     def _penalised(self, system: System) -> tuple[Array, Array]:
-        if not any(each.penalties.keys() - {Lasso} for each in (self.program, *self.program.bases)):
+        if not any(each.quadratics for each in (self.program, *self.program.bases)):
             return system.gram, system.moment
         self._quadratic = self._quadratic or self.quadratic_penalty(self.table)
         return system.gram + self._quadratic[0], system.moment + self._quadratic[1]
@@ -164,7 +164,7 @@ class Solver:
     def _penalty(self, beta: Array, own: Sequence[tuple[Array, Array]]) -> float:
         total = np.vdot(self._ridge * beta, beta) / 2
         for basis, each, masses in zip(self.program.bases, own, self.layout.masses, strict=True):
-            total += sum(penalty.value(*each, masses) for penalty in basis.penalties.values())
+            total += sum(penalty.value(*each, masses) for penalty in basis.quadratics)
         return float(total + self.table[:, gen.COST] @ np.abs(self.table[:, gen.COEF]))
 
     def _effect(self, b: int, table: Array, values: Array) -> Effect:

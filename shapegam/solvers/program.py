@@ -28,9 +28,9 @@ class Program(Penalised):
 
     def check(self, solver: str, own: set[type[Penalty]], of_bases: set[type[Penalty]]) -> None:
         """Refuse any penalty but those that this solver takes on the columns and on the bases."""
-        used = {kind for basis in self.bases for kind in basis.penalties}
-        for kind in (self.penalties.keys() - own) | (used - of_bases):
-            raise SolverError(f"{solver} cannot take the {kind.__name__} penalty of this program.")
+        for holder, taken in ((self, own), *((basis, of_bases) for basis in self.bases)):
+            for kind in (k for k in holder.penalties if taken.isdisjoint(k.__mro__)):
+                raise SolverError(f"{solver} cannot take the penalty {kind.__name__} here.")
 
     def by_column(self, kind: type[Penalty]) -> Array:
         """A penalty's weight on each parametric coefficient, (K, width)."""

@@ -37,16 +37,20 @@ class Penalty:
 
     weight: Any
 
-    def quadratic(self, table: Array, masses: Masses) -> tuple[Array, Array] | None:
-        """S and s, if the penalty is c'Sc / 2 - s'c plus a constant in the table's coefficients."""
-        return None
+
+class Quadratic(Penalty):
+    """A penalty that the active-set solver takes as it is."""
+
+    def quadratic(self, table: Array, masses: Masses) -> tuple[Array, Array]:
+        """S and s, where it is c'Sc / 2 - s'c plus a constant in the table's coefficients."""
+        raise NotImplementedError
 
     def value(self, table: Array, values: Array, masses: Masses) -> float:
-        """Such a quadratic penalty, at these values of the slots."""
-        return 0.0
+        """The penalty at these values of the slots."""
+        raise NotImplementedError
 
 
-class Ridge(Penalty):
+class Ridge(Quadratic):
     """Times half the term's weighted sum of squares over the rows, or each squared coefficient."""
 
     def quadratic(self, table: Array, masses: Masses) -> tuple[Array, Array]:
@@ -58,7 +62,7 @@ class Ridge(Penalty):
 
 
 @dataclass(frozen=True, eq=False)
-class Roughness(Penalty):
+class Roughness(Quadratic):
     """|weight @ slopes - anchor|^2 / 2, over the slopes between a curve's knots."""
 
     anchor: Array | float = 0.0
@@ -103,6 +107,11 @@ class Penalised:
     def weight(self, kind: type[Penalty]) -> Any:
         """The weight of this class of penalty, or 0."""
         return self.penalties[kind].weight if kind in self.penalties else 0.0
+
+    @property
+    def quadratics(self) -> list[Quadratic]:
+        """Those of its penalties that are quadratic."""
+        return [penalty for penalty in self.penalties.values() if isinstance(penalty, Quadratic)]
 
     def penalised(self, *penalties: Penalty) -> Self:
         """A copy with these penalties in place of any of their class. A weight of 0 removes one."""

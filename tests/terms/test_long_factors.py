@@ -141,6 +141,24 @@ def test_a_curve_that_the_levels_absorb_leaves_predictions_their_errors(panel, f
     assert model.term_tests().loc["fixed", "p_effect"] == 1
 
 
+@pytest.mark.parametrize(
+    ("right", "origin"),
+    [("g * t + g:I(t**2)", 0), ("g * t + g:I(t**2)", 2000), ("g * t + h", 1e3), ("g * t", 1e6)],
+)
+def test_trends_by_level_do_not_depend_on_the_origin(panel, fit_sparse, right, origin):
+    data = panel.assign(t=panel["few"] - 5.0)
+    expected = smf.ols(f"y ~ z + {right}", data).fit()
+    model = fit_sparse(f"y ~ z + {right}", data.assign(t=data["t"] + origin), cov_type="nonrobust")
+    assert model.edf == len(expected.params)
+    np.testing.assert_allclose(model.fitted, expected.fittedvalues, atol=1e-5)
+    assert model.coef_table().loc["z", "std_error"] == pytest.approx(expected.bse["z"], rel=1e-6)
+
+
+def test_a_noisy_reference_level_is_put_down_to_its_factor(panel, fit_sparse):
+    model = fit_sparse("one_noisy ~ C(g, Treatment('g07'))", panel)
+    assert "the variance changes with C(g, Treatment('g07')), up" in str(model)
+
+
 def test_levels_without_events_stay_finite(panel, fit_sparse):
     data = panel.assign(count=panel["count"] * ~panel["g"].isin(["g00", "g03"]))
     with pytest.warns(sg.SeparationWarning):

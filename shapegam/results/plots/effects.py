@@ -22,7 +22,7 @@ from shapegam.results.plots.figures import FAINT, INK, dots, panels, text, thinn
 from shapegam.support.arrays import Array, evenly_ranked
 from shapegam.terms.shapes import SHAPES
 
-_MOST_PANELS, _MOST_TICKS = 36, 30
+_MOST_PANELS, _MOST_TICKS = 36, 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ def _mark_axis(axes: Any, feature: Feature) -> None:
     """Name the x axis, and show its levels or dates."""
     axes.set_xlabel(text(feature.label) + (" (days)" if feature.kind == "duration" else ""))
     if feature.kind == "factor":
-        places = evenly_ranked(np.arange(len(feature.levels)), _MOST_TICKS)
+        count = len(feature.levels)
+        places = evenly_ranked(np.arange(count), count if count <= _MOST_TICKS else 8)
         names = [text(feature.levels[k]) for k in places]
         tilt = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 28 else {}
         axes.set_xticks(places, names, **tilt)

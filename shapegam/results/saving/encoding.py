@@ -101,6 +101,8 @@ def decode(value: Any, functions: Mapping[str, Any]) -> Any:
         return restore_loss(**fields)
     if kind == "Expression":
         return _decode_expression(functions, **fields)
+    if kind not in RECORDS:
+        raise InputError(f"The file holds a {kind!r}, from code that must be imported first.")
     return RECORDS[kind][0](**{a: fields[name] for name, a in attributes(kind).items()})
 
 
