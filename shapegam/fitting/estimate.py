@@ -60,13 +60,10 @@ class Estimate:
     ) -> "Estimate":
         """A solution on the user's columns."""
         problem, deviance = rebased.problem, solution.deviance
-        values: Any = {
-            "deviance": deviance,
-            "objective": deviance / (2 * problem.total_weight) + cost,
-        }
-        values |= {"converged": solution.converged, "violation": solution.violation, "cost": cost}
+        own |= {"deviance": deviance, "objective": deviance / (2 * problem.total_weight) + cost}
+        own |= {"converged": solution.converged, "violation": solution.violation, "cost": cost}
         beta = rebased.coefficients(solution.beta)
-        return Estimate(loss=problem.loss, beta=beta, aliased=rebased.aliased, **values, **own)
+        return Estimate(loss=problem.loss, beta=beta, aliased=rebased.aliased, **own)
 
     @property
     def live(self) -> list[int]:

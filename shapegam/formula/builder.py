@@ -12,7 +12,7 @@ from shapegam.formula import features
 from shapegam.formula.coding import code_terms
 from shapegam.formula.column import Column
 from shapegam.formula.expressions import Expression, label_of
-from shapegam.formula.features import Feature
+from shapegam.formula.features import MISSING_LEVEL, Feature
 from shapegam.formula.spec import Block, ShapeTerm
 from shapegam.formula.syntax import Atom
 from shapegam.formula.table import Table
@@ -136,9 +136,7 @@ class Builder:
         label = ",".join(self._short_label(f) for f in arguments)
         smooth = options.get("smooth", smooth)
         kind = "joint planes" if len(arguments) > 1 else "smooth curve" if smooth else "exact curve"
-        given: Any = {
-            name: options[name] for name in ("extrapolate", "knots", "sp") if name in options
-        }
+        given: Any = {key: options[key] for key in ("extrapolate", "knots", "sp") if key in options}
         given |= {"smooth": smooth, "may_escape": function == "auto" and "shapes" not in options}
         kind = function if function in TERMS else kind
         term = ShapeTerm(kind, label, function, arguments, request.menu, **given)
@@ -161,9 +159,7 @@ class Builder:
     def _indicators(self) -> list[Block]:
         """A column for each predictor whose missing values are not a level already."""
         filled = ((f, each) for f, each in enumerate(self.features) if each.fill is not None)
-        wanted = {
-            f"{e.label}[missing]": f for f, e in filled if features.MISSING_LEVEL not in e.levels
-        }
+        wanted = {f"{e.label}[missing]": f for f, e in filled if MISSING_LEVEL not in e.levels}
         return [Block(name, (name,), (f,), (None,), indicator=True) for name, f in wanted.items()]
 
 

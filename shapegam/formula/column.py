@@ -53,11 +53,11 @@ class Column:
             zone = str(self.zone)
         return self.kind, self.levels if self.kind in ("category", "ordered") else (), zone or ""
 
-    def conformed(self, form: Form, name: str) -> "Column":
+    def conformed(self, form: Form | None, name: str) -> "Column":
         """The column with the categories and the zone that it had in training."""
-        kind, levels, zone = form
-        if form == self.form or np.isnan(self.values).all():
+        if form is None or form == self.form or np.isnan(self.values).all():
             return self
+        kind, levels, zone = form
         if kind in ("category", "ordered"):
             labels = self.as_levels()
             unseen = tuple(level for level in labels.levels if level not in levels)

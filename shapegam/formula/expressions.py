@@ -5,7 +5,6 @@ import builtins
 import datetime
 import re
 import tokenize
-import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -37,6 +36,7 @@ from shapegam.support.arrays import Array
 from shapegam.terms.shapes import MENUS, SHAPES
 
 _PASS_NAN = ("I", "abs", "exp", "log", "log1p", "sqrt", "_count")
+_compile = cache(compile)
 
 
 def restored(kind: type, state: Mapping[str, Any]) -> Any:
@@ -99,17 +99,14 @@ class Expression:
         """Whether the expression is just a column."""
         return len(self.columns) == 1 and self.source == f"Q({self.columns[0]!r})"
 
-    def _column(self, table: Table, name: str) -> Column:
-        return table[name].conformed(self.forms[name], name) if name in self.forms else table[name]
-
     def run(self, table: Table) -> Any:
         """The raw value."""
         names = FUNCTIONS | dict(self.outside)
-        names["Q"] = lambda name: self._column(table, name).series()
+        names["Q"] = lambda name: table[name].conformed(self.forms.get(name), name).series()
         names |= {"learnt": self.learnt, "__builtins__": {}}
         try:
             with np.errstate(all="ignore"):  # the caller names the offending value instead
-                return eval(_compiled(self.source), names)
+                return eval(_compile(self.source, "<formula>", "eval"), names)
         except ShapeGAMError:
             raise
         except Exception as error:
@@ -189,11 +186,6 @@ def _needed_columns(node: ast.AST, in_branch: bool, passes_nan: bool) -> Iterato
         arithmetic = isinstance(node, ast.BinOp | ast.UnaryOp) or name in _PASS_NAN
         for child in ast.iter_child_nodes(node):
             yield from _needed_columns(child, in_branch, passes_nan and arithmetic)
-
-
-@cache
-def _compiled(source: str) -> types.CodeType:
-    return compile(source, "<formula>", "eval")
 
 
 def label_of(atom: Atom) -> str:

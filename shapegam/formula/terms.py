@@ -50,9 +50,8 @@ class Parsed:
         """Turn each plain term of one atom into an `auto` term; `C()` factors stay as they are."""
         main = [term for term in self.parametric if len(term) == 1 and term[0].function != "C"]
         for term in main:
-            self.requests.append(
-                Request("auto", term, MENUS["auto"], by_dot=len(term[0].tokens) == 1)
-            )
+            bare = len(term[0].tokens) == 1
+            self.requests.append(Request("auto", term, MENUS["auto"], by_dot=bare))
         self.parametric = [t for t in self.parametric if len(t) > 1 or t[0].function == "C"]
 
 
@@ -155,7 +154,7 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
                 f"{label_of(atom)} has no option {name}=.{hint} Options are {listing(_OPTIONS)}."
             )
     by = written.pop("by", None)
-    options = {name: _option(value, table, scope) for name, value in written.items()}
+    options = {name: untrained(atom, table, scope).run(table) for name, atom in written.items()}
     try:
         _check_options(options)
         menu = _menu(function, options.get("shapes"))
@@ -173,10 +172,6 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
     if arguments[0].source != ".":
         return [request]
     return [replace(request, arguments=(Atom.of_column(name),), by_dot=True) for name in dot]
-
-
-def _option(atom: Atom, table: Table, scope: Mapping[str, Any]) -> Any:
-    return untrained(atom, table, scope).run(table)
 
 
 def _check_options(options: dict[str, Any]) -> None:

@@ -46,10 +46,6 @@ def _numeric(x: Any) -> Any:
     return x.cat.codes + 1.0 if categorical else 1.0 * x
 
 
-def _log(x: Any, base: Any = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
-
-
 def _ifelse(test: Any, yes: Any, no: Any) -> Any:
     """Text stays text and NA stays missing, which `np.where` would mix into strings."""
     texts = any(np.asarray(each).dtype.kind in "OU" for each in (yes, no))
@@ -98,7 +94,7 @@ FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in _BARE} | {
     "c": _combine,
     "ceiling": np.ceil,
     "ifelse": _ifelse,
-    "log": _log,
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "pmax": lambda *items: reduce(np.maximum, items),
     "pmin": lambda *items: reduce(np.minimum, items),
     # What R's operators and dotted names, and summaries of dates, are written as.

@@ -61,9 +61,8 @@ class Covariances:
         filling = self.noise.filling(net, corrected)
         gram = to_values.T @ filling.gram @ to_values + self._prior
         own = net.inverse @ (filling.own + self.noise.overall * net.ridge) @ net.inverse
-        return Errors(
-            gram, np.einsum("lab,blp->alp", net.inverse, filling.crossed) @ to_values, own
-        )
+        crossed = np.einsum("lab,blp->alp", net.inverse, filling.crossed)
+        return Errors(gram, crossed @ to_values, own)
 
     def bands(self) -> Errors:
         """The generators' covariance for bands.

@@ -32,11 +32,11 @@ class LeastSquares(Canonical, Gaussian):
     quadratic = True
     mean = Loss.mean
 
-    def start(self, average: Array) -> Array:
-        return average
-
     def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
         return weights[None, None], weights * (y - eta)
+
+    def deviance(self, y: Array, eta: Array, weights: Array) -> float:
+        return float(weights @ self.unit_deviance(y, eta))  # no step of it can overflow
 
     def unit_deviance(self, y: Array, eta: Array) -> Array:
         return (y[0] - eta[0]) ** 2

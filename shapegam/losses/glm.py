@@ -70,7 +70,7 @@ class GLM(Loss):
         return self.glm.link(mean)
 
     def start(self, average: Array) -> Array:
-        return self.link(np.where(average == 0, 1e-6, average))
+        return average if self.quadratic else self.link(np.where(average == 0, 1e-6, average))
 
     def variance(self, mean: Array) -> Array:
         return self.glm.variance(mean)

@@ -92,10 +92,8 @@ def curve_scales(noise: Noise) -> list[float]:
     terms = noise.terms
     if noise.verdict.rule == "cluster":
         # A curve within one cluster describes that cluster, so only its rows are noise to it.
-        own = zip(terms, term_noise(noise, terms, 0.5), strict=True)
-        return [
-            noise.overall if _in_one_cluster(t, noise.problem) else n.bend.at(0.5) for t, n in own
-        ]
+        own, problem = zip(terms, term_noise(noise, terms, 0.5), strict=True), noise.problem
+        return [noise.overall if _in_one_cluster(t, problem) else n.bend.at(0.5) for t, n in own]
     if not noise.verdict.robust:
         return [noise.overall] * len(terms)
     return [_typical(mass, local, noise) for mass, local in noise.by_knot]

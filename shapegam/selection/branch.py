@@ -63,7 +63,7 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
             if value + cost < best:
                 incumbent, best = relaxed, value + cost
             # The proof ends when every pattern is covered or time is up, whichever is sooner.
-            proven += _share(node, criterion.menus)
+            proven += math.prod(map(len, node)) / math.prod(map(len, criterion.menus))
             spent = (time.monotonic() - started) / (deadline - started)
             bar.update(min(max(proven, spent), 1) - bar.n)
     bound = min([best, *(entry[0] for entry in stack)])
@@ -81,7 +81,3 @@ def _split(
     top = next((shape for shape in largest if holds(shape, favourite)), largest[0])
     first = tuple(shape for shape in shapes if holds(top, shape)) if len(largest) > 1 else (top,)
     return tuple(shape for shape in shapes if shape not in first), first
-
-
-def _share(node: Menus, menus: Menus) -> float:
-    return math.prod(len(shapes) / len(menu) for shapes, menu in zip(node, menus, strict=True))

@@ -12,10 +12,6 @@ def _array(values: Any) -> Record:
     return {"type": "array", "dtype": "float", "shape": array.shape, "values": list(array.flat)}
 
 
-def _number(value: Any) -> float:
-    return float(value["value"] if isinstance(value, dict) else value)
-
-
 def _add_noise(model: Record, inference: Record) -> None:
     """Version 1 recorded nothing about the noise, and took `cov_type` at its word."""
     rule = model["options"]["cov_type"]
@@ -28,8 +24,8 @@ def _add_noise(model: Record, inference: Record) -> None:
         for _, margin in choice["margins"]["items"]:
             margin["dispersion"] = choice["dispersion"]
     if posterior := inference["posterior"]:
-        count = len(posterior["beta_variance"]["values"])
-        posterior["beta_df"] = _array([_number(posterior["df"])] * count)
+        count, df = len(posterior["beta_variance"]["values"]), posterior["df"]
+        posterior["beta_df"] = _array([df["value"] if isinstance(df, dict) else df] * count)
         posterior["verdict"] = {"type": "Verdict", "rule": rule or "nonrobust", "ratio": 1.0}
         posterior["verdict"] |= {"variable": "", "column": -1, "clusters": 0}
         posterior["dispersion"] = inference["statistics"]["dispersion"]
