@@ -24,7 +24,7 @@ class Options:
     cov_type: str | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)  # a path makes hundreds, and freezing each is slow
 class Estimate:
     """A shape and an effect for each term, and beta (K, width) on the user's columns.
 

@@ -18,7 +18,7 @@ from shapegam.support.arrays import Array
 from shapegam.terms.base import Term
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Model(Estimate):
     """An estimate with its formula, the counts of its rows, and its notes."""
 
