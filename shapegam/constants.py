@@ -3,6 +3,7 @@
 # Knots on n observations, as (factor, power): factor * n^power.
 SMOOTH_KNOTS = 4.2, 0.3  # enough that the prior, and not the knots, limits a curve
 MOST_KNOTS, KNOT_BUDGET = 300, 800  # for one curve and for all, as the cost is cubic in them
+WIDE_GAP, GAP_PIECES = 1 / 16, 4  # of the range of x; four pieces leave 1/16 of a chord's error
 EVEN_KNOT_SHARE = 0.25  # are spread over the range, so that thin tails get some
 COARSE_KNOTS, COARSE_RANGE = (2.2, 0.2), (6, 16)  # to compare patterns: more knots cost power
 TEST_BINS, TEST_BIN_RANGE = (2.5, 0.2), (3, 12)  # to test a term, for the same reason
@@ -13,7 +14,12 @@ ROUGHEST, SMOOTHEST = 3.0, 1e-3  # the range of the random function's, likewise
 FEATURE_ODDS, EXPONENTIAL_ODDS = 0.5, 0.1  # of one more kink or step; of one more exponential
 EXPONENTIAL_RATES = (-8, -5, -3, -1.5, 1.5, 3, 5, 8)  # over the range of x
 SOFT_FEATURES = 24  # places for a rounded kink or step
-FACE_SHARE = 0.95  # of a band's covariance is the binding face's; by benchmarks/calibration.py
+
+# The posterior.
+DRAWS = 2_000  # so that chance moves the end of a 95% interval by about 3% of its half-width
+# The `Breadth` of the models that are drawn, set on the "tune" problems of benchmarks/bands.py.
+DRAWN_BREADTH, END_SHIFT = (4, 3.0, 0.05, 0.08), 0.01
+BEYOND_BEND = 2.0  # sd of a curve's bend beyond the data, over its bend as far inside them
 
 # Ridges.
 SEPARATION_SPREAD = 4.0  # prior sd of a line on separable data, in links per sd of its column

@@ -38,7 +38,8 @@ for (folder in arguments[-1]) {
       model <- suppressWarnings(fitter(reformulate(terms, "y"), family = get(job$family)(), data = train))
       seconds <- min(seconds, as.numeric(Sys.time() - start, units = "secs"))
     }
-    list(seconds = seconds, link = as.vector(predict(model, read.csv(file.path(folder, "test.csv")))))
+    found <- predict(model, read.csv(file.path(folder, "test.csv")), se.fit = TRUE)
+    list(seconds = seconds, link = as.vector(found$fit), error_of_link = as.vector(found$se.fit))
   }, error = function(e) list(error = conditionMessage(e)))
   write_json(result, file.path(folder, paste0(peer, ".json")), auto_unbox = TRUE, digits = 10)
 }

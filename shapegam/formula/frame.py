@@ -96,7 +96,9 @@ def build_frame(
     fields |= {key: given if isinstance(given, str) else None for key, given in vectors.items()}
     fields["unnamed"] = tuple(key for key, v in vectors.items() if not isinstance(v, str | None))
     spec = Spec(formula, response, classes, modelled, trials=trials, lacking=gaps, **fields)
-    rows = Rows(spec, table.n, None, dict(enumerate(builder.values)))
+    read = {c for f in spec.features if not f.expression.bare for c in f.expression.columns}
+    kept = {name: table[name].at(np.arange(table.n)) for name in read}  # the table may be edited
+    rows = Rows(spec, table.n, Table.of(kept) if kept else None, dict(enumerate(builder.values)))
     clusters = None if clusters is None else clusters[used]
     problem = rows.problem(y, prior[used], family, clusters, repeats)
     problem = mark_tally(problem, table, spec.response.expression.columns)

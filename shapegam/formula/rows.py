@@ -1,11 +1,13 @@
 """A table seen through a specification. The same code encodes the training rows and new ones."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from shapegam.design.problem import Problem, check_cells
+from shapegam.formula.column import Column
 from shapegam.formula.spec import Block, ShapeTerm, Spec
 from shapegam.formula.table import Table
 from shapegam.losses import Loss
@@ -32,6 +34,17 @@ class Rows:
             assert self._table is not None
             self._known[feature] = self.spec.features[feature].encode(self._table)
         return self._known[feature]
+
+    def column(self, name: str) -> Column:
+        """A column of the table. Training rows keep only those that expressions read."""
+        assert self._table is not None
+        return self._table[name]
+
+    def with_features(self, known: dict[int, Array]) -> "Rows":
+        """The same rows with other numbers for some features."""
+        twin = copy(self)
+        twin._known, twin._axes = self._known | known, {}
+        return twin
 
     def filled(self, feature: int) -> Array:
         """The same, with the stand-in for missing values where there is one."""
@@ -111,5 +124,7 @@ class Rows:
             first, *more = map(self.filled, term.features)
             x = np.column_stack([first, *more]) if more else np.ascontiguousarray(first).view()
             x.flags.writeable = False  # new rows come read-only, so one compiled kernel serves
-            self._axes[key] = Axis(x, by, term.centred, steps)
+            levels = self.spec.features[term.features[0]].kind == "factor"
+            shared = term.level is not None and self.spec.shares_argument(term)
+            self._axes[key] = Axis(x, by, term.centred, steps, levels, shared)
         return self._axes[key]

@@ -95,6 +95,17 @@ class Spec:
         """Whether the first parametric column is the intercept."""
         return bool(self.blocks) and not self.blocks[0].features
 
+    def shares_argument(self, term: ShapeTerm) -> bool:
+        """Whether a line, or a curve with another `by`, follows a term's columns too."""
+        rivals = [
+            t.features
+            for t in self.terms
+            if t.by != term.by and (t.by is None or t.level is not None)
+        ]
+        rivals += [b.features for b in self.blocks if b.main_contrast is None and not b.indicator]
+        own = self.features[term.features[0]].expression.columns
+        return any(len(f) == 1 and self.features[f[0]].expression.columns == own for f in rivals)
+
     def with_output(self, name: str, k: int) -> str:
         """A name, with that of linear predictor k if they have names."""
         return f"{name}[{self.outputs[k]}]" if self.outputs else name

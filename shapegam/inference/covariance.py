@@ -12,7 +12,6 @@ from functools import cached_property
 
 import numpy as np
 
-from shapegam.constants import FACE_SHARE
 from shapegam.kernels import generators as gen
 from shapegam.noise.information import Information
 from shapegam.solvers.irls import Working
@@ -41,12 +40,8 @@ class Covariances:
             system = info.solver.system(Working(weight[None], 0 * eta, eta))
         self.reduced, self._curvature = system.reduced, system.gram + info.penalty
         self._prior = info.prior_noise([self.noise.overall, *scales])
-        self._inverse = self._inverse_on(info.used)
-
-    def _inverse_on(self, generators: Array) -> Array:
-        inverse, block = np.zeros(self._curvature.shape), np.ix_(generators, generators)
-        inverse[block] = invert(self._curvature[block])
-        return inverse
+        self._inverse, used = np.zeros(self._curvature.shape), np.ix_(info.used, info.used)
+        self._inverse[used] = invert(self._curvature[used])
 
     @cached_property
     def df(self) -> float:
@@ -64,24 +59,19 @@ class Covariances:
         crossed = np.einsum("lab,blp->alp", net.inverse, filling.crossed)
         return Errors(gram, crossed @ to_values, own)
 
-    def bands(self) -> Errors:
-        """The generators' covariance for bands.
-
-        Without the constraints, bands would be too wide where those bind and too narrow at kinks.
-        So they lean towards the binding face, and allow for the penalty's bias.
-        """
-        info, breads, gram = self.info, [(1.0, self._inverse)], np.zeros(self._inverse.shape)
-        if len(info.layout.bases):
-            bias = self._inverse @ (info.penalty @ info.table[:, gen.COEF])
-            gram += 4 * np.outer(bias, bias)
-            breads = [(1 - FACE_SHARE, self._inverse), (FACE_SHARE, self._inverse_on(info.face))]
-        mixed = np.sum([share * bread for share, bread in breads], axis=0)
+    def unconstrained(self) -> tuple[Array, Errors]:
+        """How far the generators would move without their constraints, and their errors there."""
+        info, inverse, net = self.info, self._inverse, self.reduced
+        gradient = info.system.moment + info.pull - info.penalised @ info.table[:, gen.COEF]
+        shift = inverse @ (gradient * ~info.face)
         if not self.robust:
-            scale, net = self.noise.dispersion, self.reduced
-            return Errors(gram + scale * mixed, np.zeros(net.pull.shape), scale * net.inverse)
+            scale = self.noise.dispersion
+            return shift, Errors(scale * inverse, np.zeros(net.pull.shape), scale * net.inverse)
         scores = self._scores(corrected=True)
-        gram += sum(share * bread @ scores.gram @ bread for share, bread in breads)
-        return Errors(gram, scores.crossed @ mixed, scores.own)
+        gram = inverse @ scores.gram @ inverse
+        if len(info.layout.bases):  # few clusters leave directions without noise, and so rigid
+            gram += 1e-3 * self.noise.overall * inverse
+        return shift, Errors(gram, scores.crossed @ inverse, scores.own)
 
     def coefficients(self, loadings: Array, places: Array) -> tuple[Array, Array]:
         """The unconstrained variance and df (K, width) of parametric coefficients.

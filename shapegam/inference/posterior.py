@@ -1,48 +1,100 @@
-"""The reference model and its errors, on the user's columns."""
+"""The reference model's posterior before its shapes are imposed, on the user's columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import solve_triangular
 
 from shapegam.inference.covariance import Errors
 from shapegam.noise.verdict import Verdict
 from shapegam.support.arrays import Array, Sparse, block_diagonal, spans
-from shapegam.support.cholesky import resolved
+from shapegam.support.cholesky import resolved, square_root
 from shapegam.terms.effect import Effect
+from shapegam.terms.priors import Likelihood
+
+_EXACT_CELLS = 20_000
 
 
-def slot_errors(errors: Errors, loadings: Array, levels: Array) -> tuple[Array, Any, Sparse]:
-    """`covariance`, `loadings` and `own` for slots of which `levels` (L, K) were eliminated."""
-    if not levels.size:
-        return loadings @ errors.gram @ loadings.T, None, None
-    own, crossed = errors.own, errors.crossed.swapaxes(0, 1)
+def slot_errors(errors: Errors, loadings: Array, levels: Array) -> tuple[Array, Sparse]:
+    """`root` and `own` for the slots that `loadings` gives, of which `levels` were eliminated."""
+    own, crossed, loadings = errors.own, errors.crossed.swapaxes(0, 1), loadings.copy()
     if crossed.any():  # regress the levels' errors on the generators', to leave independent ones
         slopes = crossed @ resolved(errors.gram, np.diag(errors.gram))[1]
         loadings[levels] += slopes
         own = own - slopes @ crossed.swapaxes(1, 2)
+    root = loadings @ square_root(errors.gram)
+    if not levels.size:
+        return root, None
     placed = sparse.eye_array(len(loadings), format="csr")[levels.ravel()]
-    return errors.gram, loadings, (placed.T @ block_diagonal(own) @ placed).tocsr()
+    return root, (placed.T @ block_diagonal(own) @ placed).tocsr()
+
+
+def differenced(rows: Array, slots: list[slice]) -> Array:
+    """Within each of these, every row but the first less the row before."""
+    result = rows.copy()
+    for own in slots:
+        result[own][1:] -= rows[own][:-1]
+    return result
+
+
+def accumulated(rows: Array, slots: list[slice]) -> Array:
+    """The inverse of `differenced`, in place."""
+    for own in slots:
+        np.cumsum(rows[own], axis=0, out=rows[own])
+    return rows
+
+
+def _rounded(rows: Array, sizes: Array, bits: int) -> Array:
+    unit = np.ldexp(1.0, np.frexp(sizes)[1] - bits)
+    return np.rint(rows / unit) * unit + 0.0
+
+
+def compacted(
+    root: Array, slots: list[slice], levels: Array, likelihoods: list[Likelihood | None]
+) -> tuple[Array, list[Likelihood | None]]:
+    """A large root and its likelihoods with fewer digits, which makes a saved file small.
+
+    The draws' own chance error is far larger. Rounding here, and not on saving, gives a loaded
+    model the very same draws. Each increment keeps its digits of the error that earlier ones leave
+    it, and the other slots keep their regression on the increments.
+    """
+    steps = np.r_[tuple(slice(own.start + 1, own.stop) for own in slots)].astype(np.intp)
+    if root.size <= _EXACT_CELLS or len(steps) > root.shape[1]:
+        return root, likelihoods
+    axes, triangle = np.linalg.qr(root[steps].T, mode="complete")
+    signs = np.where(np.diag(triangle) < 0, -1.0, 1.0)
+    root, exact = root @ axes, triangle[: len(steps)].T * signs
+    short = _rounded(exact, np.diag(exact)[:, None], 8)
+    root[:, : len(steps)] = (
+        root[:, : len(steps)] * signs @ solve_triangular(exact, short, lower=True)
+    )
+    root[steps] = np.pad(short, ((0, 0), (0, root.shape[1] - len(steps))))
+    root[levels] = _rounded(root[levels], np.linalg.norm(root[levels], axis=1)[:, None], 12)
+    return root, [e and replace(e, whiten=_rounded(e.whiten, e.whiten, 18)) for e in likelihoods]
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """Its slots are the flattened beta, then each effect's values.
 
-    Their covariance is `covariance`. Beside a long factor that would be too large, so it is then
-    loadings @ covariance @ loadings' + own, where `own` is sparse.
+    Without the shapes they are normal, or t on `df`, around the reference fit plus `shift`. Their
+    covariance is R R' + `own`, which is sparse and holds a long factor's part. `root` is R, with
+    each effect's rows `differenced`. An old file has no `shift`: its covariance allows for the
+    shapes already. `likelihoods` are those that chose each effect's prior, if any did, and
+    `knot_rows` those of one_sided.py.
 
-    `df` is that of Student's t for bands, or infinite, and `beta_df` that for each coefficient.
-    `adjusted` says that the terms the search dropped are allowed for in beta. `dispersion` is a
-    typical row's under the verdict.
+    `beta_variance` and `beta_df` are each coefficient's. `adjusted` says that they allow for the
+    terms that the search dropped. `dispersion` is a typical row's under the verdict.
     """
 
     beta: Array
     effects: tuple[Effect | None, ...]
-    covariance: Array
-    loadings: Array | None
+    likelihoods: tuple[Likelihood | None, ...]
+    knot_rows: tuple[Array | None, ...]
+    shift: Array | None
+    root: Array
     own: Sparse
     beta_variance: Array
     beta_df: Array
@@ -57,20 +109,32 @@ class Posterior:
         sizes = (len(effect.values) if effect else 0 for effect in self.effects)
         return spans(sizes, self.beta.size)
 
-    def block(self, slots: slice) -> Array:
-        """The covariance of some slots."""
-        if self.loadings is None:
-            return self.covariance[slots, slots]
-        loadings = self.loadings[slots]
-        return loadings @ self.covariance @ loadings.T + self.own[slots, slots]
+    @cached_property
+    def values(self) -> Array:
+        """The reference fit's slots."""
+        return np.concatenate([self.beta.ravel(), *(e.values for e in self.effects if e)])
+
+    @cached_property
+    def unknown(self) -> bool:
+        """Whether the fit left nothing from which to measure its noise."""
+        return bool(np.isnan(self.root).any())
+
+    @cached_property
+    def _whole_root(self) -> Array:
+        return accumulated(self.root.copy(), self.slots)
 
     def errors(self, design: Sparse) -> Array:
-        """The standard deviation of each row of design @ slots."""
-        variance, spread, loadings = np.zeros(design.shape[0]), self.covariance, self.loadings
-        if loadings is not None:
-            variance, spread = (design @ self.own * design).sum(axis=1), loadings @ spread
-        step = max(2**22 // max(len(self.covariance), 1), 1)
-        for rows in (slice(first, first + step) for first in range(0, len(variance), step)):
-            left = design[rows] if loadings is None else design[rows] @ loadings
-            variance[rows] += (left * (design[rows] @ spread)).sum(axis=1)
+        """The standard deviation of each row of design @ slots, without the shapes."""
+        variance = np.sum((design @ self._whole_root) ** 2, axis=1)
+        if self.own is not None:
+            variance += (design @ self.own * design).sum(axis=1)
         return np.sqrt(np.maximum(variance, 0))
+
+    def beta_covariance(self) -> Array:
+        """That of the flattened beta, scaled to have `beta_variance` on its diagonal."""
+        size = self.beta.size
+        covariance = self.root[:size] @ self.root[:size].T
+        if self.own is not None:
+            covariance += self.own[:size, :size]
+        scale = np.sqrt(self.beta_variance / np.maximum(np.diag(covariance), 1e-300))
+        return covariance * scale * scale[:, None]

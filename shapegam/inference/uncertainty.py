@@ -4,8 +4,10 @@ Intervals and tests come from a reference model: the smooth fit in which every d
 is a free spline. The search then has no say in them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +16,13 @@ from shapegam.fitting.estimate import Estimate
 from shapegam.fitting.smooth_model import SmoothModel
 from shapegam.inference import significance
 from shapegam.inference.covariance import Covariances
-from shapegam.inference.posterior import Posterior, slot_errors
+from shapegam.inference.one_sided import knot_rows
+from shapegam.inference.posterior import Posterior, compacted, differenced, slot_errors
 from shapegam.inference.significance import TermTest
 from shapegam.noise.term_noise import curve_scales
 from shapegam.noise.variance import Noise
 from shapegam.noise.verdict import with_cov_type
-from shapegam.support.arrays import Array
+from shapegam.support.arrays import Array, spans
 from shapegam.support.runtime import computing
 
 _MOST_DROPPED = 200
@@ -148,19 +151,32 @@ class Uncertainty:
         variance, df = (v[:, :width].ravel() for v in found.coefficients(loadings, rebased.places))
         loadings = np.vstack([*loadings[:, :width], info.to_values[plain:]])
         slots = levels[:, None] + width * np.arange(outputs)
-        covariance, *parts = slot_errors(found.bands(), loadings, slots)
+        shift, errors = found.unconstrained()
+        root, own = slot_errors(errors, loadings, slots)
+        likelihoods = [basis.likelihood for basis in model.smoothed.program.bases]
+        if model.numbers:
+            curves = spans(np.diff(info.layout.start), outputs * width)
+            root, likelihoods = compacted(
+                differenced(root, curves), curves, slots.ravel(), likelihoods
+            )
         unknown, verdict = np.nan if self._saturated(noise.used) else 1.0, noise.verdict
         if verdict.column >= 0:  # all that a long factor leaves of an intercept is its first level
             first = verdict.column == 0 and self.problem.has_intercept
             verdict = replace(verdict, column=int(rebased.places[-1 if first else verdict.column]))
         solution = model.smoothed.solution
-        effects = dict(zip(model.numbers, solution.effects, strict=True))
+
+        def by_term(values: Sequence[Any]) -> tuple[Any, ...]:
+            own = dict(zip(model.numbers, values, strict=True))
+            return tuple(map(own.get, range(len(self.problem.terms))))
+
         return Posterior(
             beta=self._on_users_columns(rebased.coefficients(solution.beta))[:, :width],
-            effects=tuple(map(effects.get, range(len(self.problem.terms)))),
-            covariance=unknown * covariance,
-            loadings=parts[0],
-            own=parts[1],
+            effects=by_term(solution.effects),
+            likelihoods=by_term(likelihoods),
+            knot_rows=by_term([knot_rows(info, b) for b in range(len(model.numbers))]),
+            shift=loadings @ shift,
+            root=unknown * root,
+            own=own,
             beta_variance=np.where(df > 0, unknown * np.maximum(variance, 1e-300), np.nan),
             beta_df=np.maximum(df, 1.0),
             df=max(found.df, 1.0),

@@ -149,6 +149,18 @@ def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tupl
 
 
 @kernel
+def minimise_each(gram: Array, moments: Array, table: Array, coefs: Array) -> None:
+    """`minimise` for each row of `moments`, from the feasible row of `coefs`, and into it."""
+    own = table.copy()
+    for i in range(len(coefs)):
+        for j in range(len(own)):
+            own[j, COEF] = coefs[i, j]
+        minimise(gram, moments[i], own, 1e-9)
+        for j in range(len(own)):
+            coefs[i, j] = own[j, COEF]
+
+
+@kernel
 def largest_violation(gram: Array, moment: Array, table: Array) -> float:
     """How far the table's coefficients are from optimal: the largest gradient over its norm."""
     coef, largest = table[:, COEF].copy(), 0.0

@@ -33,6 +33,17 @@ def _shift(features: Array, solved: Array, own: Array, f: int, precision: float)
 
 
 @kernel
+def _start(features: Array, spread: Array, solved: Array, own: Array) -> None:
+    """Fill those for the diagonal covariance `spread`, which has no feature."""
+    for g in range(len(features)):
+        own[0, g], own[1, g] = 0.0, 0.0
+        for i in range(len(spread)):
+            solved[g, i] = features[g, i] / spread[i]
+            own[0, g] += solved[g, i] * features[g, i]
+            own[1, g] += solved[g, i] * features[-1, i]
+
+
+@kernel
 def _gain(own: Array, f: int, precision: float) -> float:
     """Log Bayes factor for adding feature f."""
     return (own[1, f] ** 2 / (precision + own[0, f]) - np.log(abs(1 + own[0, f] / precision))) / 2
@@ -70,12 +81,7 @@ def explore(
     solved, own, odds = np.empty(features.shape), np.empty((2, count + 1)), np.zeros(count)
     chosen, spread = np.zeros(shape[1], np.int64), np.zeros(shape[1])
     for t in range(len(scales)):
-        for g in range(count + 1):
-            own[0, g], own[1, g] = 0.0, 0.0
-            for i in range(size):
-                solved[g, i] = features[g, i] / (1 + scales[t] * spectrum[i])
-                own[0, g] += solved[g, i] * features[g, i]
-                own[1, g] += solved[g, i] * features[count, i]
+        _start(features, 1 + scales[t] * spectrum, solved, own)
         base = -own[1, count] / 2
         for i in range(size):
             base -= np.log(1 + scales[t] * spectrum[i]) / 2
@@ -118,3 +124,56 @@ def explore(
             if depth > 0 and base < evidence[t, depth - 1] - (1.0 if depth == 1 else 0.0):
                 break
     return evidence, dual, mean, square
+
+
+@kernel
+def sample(
+    spread: Array,
+    features: Array,
+    precision: Array,
+    sign: Array,
+    prior: Array,
+    depth: int,
+    data: Array,
+    normals: Array,
+    chances: Array,
+) -> Array:
+    """Coefficients for each row of `data`, in a model of so many features besides the line.
+
+    From one row to the next, a Gibbs step places one feature again, by its odds and a uniform
+    chance. The coefficients are the prior's `normals`, plus the fit to what those leave.
+    """
+    count, size = len(precision), len(spread)
+    solved, own, odds = np.empty(features.shape), np.empty((2, count + 1)), np.zeros(count)
+    chosen, coef, left = np.zeros(depth + 1, np.int64), np.zeros((len(data), count)), np.empty(size)
+    _start(features, spread, solved, own)
+    for turn in range(3 * depth + 1):  # the likeliest, each of which is then placed twice more
+        slot = 1 + (turn - 1) % depth if turn else 0
+        if turn > depth:
+            _shift(features, solved, own, chosen[slot], -precision[chosen[slot]])
+        chosen[slot] = _odds(own, precision, sign, prior, odds) if turn else 0
+        _shift(features, solved, own, chosen[slot], precision[chosen[slot]])
+    for row in range(len(data)):
+        if depth:
+            slot = 1 + row % depth
+            _shift(features, solved, own, chosen[slot], -precision[chosen[slot]])
+            best = _odds(own, precision, sign, prior, odds)
+            top, total = odds[best], 0.0
+            for f in range(1, count):
+                total += np.exp(odds[f] - top)
+                odds[f] = total
+            chosen[slot] = 1 + np.sum(odds[1:-1] < chances[row] * total)
+            _shift(features, solved, own, chosen[slot], precision[chosen[slot]])
+        for i in range(size):
+            left[i] = data[row, i]
+        for slot in range(depth + 1):
+            f = chosen[slot]
+            drawn = normals[row, slot] / np.sqrt(precision[f])
+            coef[row, f] += drawn
+            for i in range(size):
+                left[i] -= drawn * features[f, i]
+        for slot in range(depth + 1):
+            f = chosen[slot]
+            for i in range(size):
+                coef[row, f] += solved[f, i] * left[i] / precision[f]
+    return coef

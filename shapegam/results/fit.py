@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,15 +14,23 @@ from shapegam.fitting.estimate import Estimate
 from shapegam.fitting.resampling import bootstrap_patterns
 from shapegam.formula.frame import Frame, frame_for
 from shapegam.formula.rows import Rows
+from shapegam.formula.table import Table
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.uncertainty import Stored, Uncertainty
 from shapegam.losses import Loss
 from shapegam.results import coefficients, intervals, report
+from shapegam.results.answers.contrasts import contrast
+from shapegam.results.answers.effects import effect
+from shapegam.results.answers.inversion import invert
+from shapegam.results.answers.slopes import slopes
+from shapegam.results.columns import extents
 from shapegam.results.model import Model
 from shapegam.results.notes import notes_for
 from shapegam.results.predictions import by_class, predictions
 from shapegam.results.saving import files
+from shapegam.results.source import Sources
 from shapegam.results.summary import Summarised, Summary
+from shapegam.support.arrays import Array
 from shapegam.terms.shapes import SHAPES
 
 if TYPE_CHECKING:
@@ -70,6 +79,10 @@ class Fit(Summarised):
         """The parametric part: estimate, std_error, lower, upper, statistic and p_value."""
         return intervals.coefficient_table(self._model, self._posterior_if_any, level)
 
+    def vcov(self) -> pd.DataFrame:
+        """The parametric coefficients' covariance, whose diagonal gives `coef_table`'s errors."""
+        return intervals.coefficient_covariance(self._model, self._posterior)
+
     def curves(self) -> pd.DataFrame:
         """One tidy table (term, x, value, slope, ...) from which the link can be rebuilt."""
         return coefficients.curve_table(self._model)
@@ -80,7 +93,7 @@ class Fit(Summarised):
         if term not in labels:
             hint = f"{suggestion(term, labels)} The model has {listing(labels)}."
             raise InputError(f"There is no shape term {term!r}.{hint}")
-        return intervals.peak(self._model, self._posterior, labels.index(term), level)
+        return intervals.peak(self._sources, labels.index(term), level)
 
     def predict(self, newdata: Any = None, type: str = "response") -> Any:
         """Predictions on the index of `newdata`, or for the training rows.
@@ -99,8 +112,106 @@ class Fit(Summarised):
         self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
     ) -> pd.DataFrame:
         """`fit`, `lower` and `upper` for the mean response, or a new row (kind="prediction")."""
-        fitted = self._model, self._posterior, self._inference.statistics
-        return intervals.prediction_intervals(*fitted, *self._rows(newdata), level, kind)
+        fitted = self._sources.source(level), self._inference.statistics
+        return intervals.prediction_intervals(*fitted, *self._rows(newdata), kind)
+
+    def draws(
+        self, newdata: Any = None, n: int = 1000, type: str = "response", seed: int = 0
+    ) -> Array:
+        """Posterior predictions (n, rows), each with the model's shapes.
+
+        A multinomial adds a last axis over the classes. `type` is "response" or "link".
+        """
+        return intervals.prediction_draws(self._sources, self._rows(newdata)[0], n, type, seed)
+
+    def effect(
+        self,
+        term: str,
+        at: Any = None,
+        reference: Any = None,
+        exponentiate: bool = False,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """A curve, line or factor against its reference: `x`, `estimate`, `lower` and `upper`.
+
+        Parameters
+        ----------
+        term
+            A column, for the sum of the terms that hold it alone; or a term's label, such as
+            "log(dose)" or "age:sex[female]", for that term on its own scale.
+        at
+            Values or levels; by default all levels, or a grid over the training range.
+        reference
+            The value or level where the effect is zero. By default a factor's baseline level,
+            and otherwise the effect's mean over the training rows.
+        exponentiate
+            Give odds ratios, rate ratios or relativities, in place of differences in the link.
+        """
+        table = effect(self._sources, self._inference.statistics, term, at, reference, level)
+        if exponentiate:
+            with np.errstate(over="ignore"):
+                table.iloc[:, 1:] = np.exp(table.iloc[:, 1:])
+        return table
+
+    def slopes(
+        self,
+        variable: str,
+        newdata: Any = None,
+        average: bool = False,
+        elasticity: bool = False,
+        type: str = "response",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Marginal effects of a numeric column, through every term that holds it.
+
+        Parameters
+        ----------
+        variable, newdata
+            The column, and the rows: by default the training rows. A date's slope is per day.
+        average
+            Give one row, the mean. Training rows count by their weights.
+        elasticity
+            Give the percentage change of the prediction for one per cent of the variable.
+        type
+            "response" or "link".
+
+        Returns
+        -------
+        `estimate`, `lower` and `upper`; for a multinomial, under each class.
+        """
+        (rows, index), weights = self._rows(newdata), None
+        if average:
+            weights = self._training(None).problem.weights if newdata is None else np.ones(rows.n)
+        return slopes(self._sources, rows, index, variable, weights, elasticity, type, level)
+
+    def contrast(
+        self, a: Any, b: Any, ratio: bool = False, type: str = "response", level: float = 0.95
+    ) -> Any:
+        """The mean prediction over the rows `a` less, or over, that over the rows `b`.
+
+        Rows with a missing predictor are left out. `type` is "response" or "link".
+
+        Returns
+        -------
+        A Series of `estimate`, `lower`, `upper` and `p_value`; for a multinomial, a DataFrame
+        with a column for each class.
+        """
+        (first, _), (second, _) = self._model.rows(a), self._model.rows(b)
+        return contrast(self._sources, first, second, ratio, type, level)
+
+    def invert(self, variable: str, value: float, at: Any = None, level: float = 0.95) -> pd.Series:
+        """Where a prediction that is monotone in a column reaches a value, such as an ED50.
+
+        `at` is one row, or a dict, that fixes the other columns.
+
+        Returns
+        -------
+        `x`, `lower` and `upper`. An end is infinite if the band still holds the value at the end
+        of the training range.
+        """
+        if at is None or isinstance(at, Mapping | pd.Series):
+            at = {variable: 0.0, **({} if at is None else at)}
+        return invert(self._sources, variable, value, Table(at, "at"), level)
 
     def term_tests(self) -> pd.DataFrame:
         """For each shape term: edf, p_effect, p_shape, and the largest violation of its shape.
@@ -155,19 +266,21 @@ class Fit(Summarised):
         slopes
             Draw each curve's slope instead.
         residuals
-            Draw partial residuals, on the link scale.
+            Draw partial residuals, binned for counts and classes. On the response scale, draw
+            the data if there is no other predictor.
         data
             Rows for the residuals and the rug; a loaded model has none of its own.
         """
-        from shapegam.results.plots import effects  # imports matplotlib
+        from shapegam.results.plots.effects import Data, Heights, Painter  # imports matplotlib
+        from shapegam.results.plots.heights import Style
 
         if band is None and level != 0.95:
             raise InputError("level= is that of the band, and band=None draws none.")
         frame = self._frame if data is None else self._training(data)
-        style = effects.Style(band, level, scale, slopes, residuals)
-        posterior = self._posterior_if_any if band else None
-        painter = effects.Painter(self._model, posterior, self._inference.statistics, frame, style)
-        return painter.figure(terms)
+        style, model = Style(band, level, scale, slopes, residuals), self._described
+        sources = self._sources if band and self._posterior_if_any else None
+        heights = Heights(model, sources, self._inference.statistics, style)
+        return Painter(heights, Data(model, frame) if frame else None).figure(terms)
 
     def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> "Figure":
         """Quantile residuals against the normal and the fit, and observed against fitted means."""
@@ -178,7 +291,7 @@ class Fit(Summarised):
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the model as versioned JSON, without the training rows. The write is atomic."""
-        files.save(self._model, self._stored, file)
+        files.save(self._described, self._stored, file)
 
     @property
     def fitted(self) -> Any:
@@ -275,6 +388,17 @@ class Fit(Summarised):
                 "A penalised fit has no intervals, since it is shrunk on purpose. Use fit()."
             )
         return self._posterior_if_any
+
+    @cached_property
+    def _described(self) -> Model:
+        """The model with its columns' ranges, which a fit need not wait for."""
+        if self._frame is None:
+            return self._model
+        return replace(self._model, extents=extents(self._frame.rows))
+
+    @cached_property
+    def _sources(self) -> Sources:
+        return Sources(self._described, self._posterior)
 
     def _training(self, data: Any) -> Frame:
         if data is not None:

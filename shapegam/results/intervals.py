@@ -1,113 +1,115 @@
-"""Intervals for coefficients, predictions, curves and peaks, from the reference posterior.
+"""Intervals for coefficients, predictions and peaks, and draws of predictions."""
 
-An interval is the reference model's, widened where needed to hold the fit itself.
-"""
-
-from itertools import compress
-from numbers import Real
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
-from shapegam.design.predictor import parametric_matrix
 from shapegam.errors import InputError, check_choice
 from shapegam.formula.column import from_days
 from shapegam.formula.rows import Rows
+from shapegam.inference.draws import draw
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.uncertainty import Statistics
+from shapegam.losses import Loss
 from shapegam.results.model import Model
-from shapegam.support.arrays import Array, Sparse
-from shapegam.terms.effect import Effect
+from shapegam.results.source import Source, Sources, critical_value
+from shapegam.support.arrays import Array
 from shapegam.terms.shapes import SHAPES
 
-_DRAWS = 4_000
+
+def _coefficient_names(model: Model) -> list[str]:
+    return [model.spec.with_output(n, k) for k in range(len(model.beta)) for n in model.spec.names]
 
 
-def critical_value(level: float, df: Any) -> Any:
-    """The two-sided quantile of Student's t, or of the normal for infinite df."""
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
-    return special.stdtrit(df, (1 + level) / 2)
+def coefficient_errors(model: Model, posterior: Posterior | None) -> Array:
+    """The posterior's root mean square about each of the fit's own coefficients.
+
+    Where a search dropped terms, the fit differs from the reference, and that counts as error.
+    """
+    if posterior is None or not posterior.adjusted:
+        return np.full(model.beta.size, np.nan)
+    unknown = np.tile(model.aliased, len(model.beta)) | (posterior.beta_variance <= 0)
+    squares = posterior.beta_variance + (model.beta - posterior.beta).ravel() ** 2
+    return np.sqrt(np.where(unknown, np.nan, squares))
 
 
 def coefficient_table(model: Model, posterior: Posterior | None, level: float) -> pd.DataFrame:
     """Estimate, standard error, statistic, p-value and interval of each parametric coefficient."""
-    estimate = model.beta.ravel()
-    names = [model.spec.with_output(n, k) for k in range(len(model.beta)) for n in model.spec.names]
-    error, centre, df = np.full(len(estimate), np.nan), estimate, np.full(len(estimate), np.inf)
-    if posterior is not None and posterior.adjusted:
-        unknown = model.aliased.copy()
-        unknown[[column for term in model.spec.terms for column in term.columns]] = True
-        unknown = np.tile(unknown, len(model.beta)) | (posterior.beta_variance <= 0)
-        error = np.sqrt(np.where(unknown, np.nan, posterior.beta_variance))
-        centre, df = posterior.beta.ravel(), posterior.beta_df
-    margin, statistic = critical_value(level, df) * error, centre / error
-    low, high = np.minimum(centre - margin, estimate), np.maximum(centre + margin, estimate)
-    columns = {"estimate": estimate, "std_error": error, "lower": low, "upper": high}
-    columns |= {"statistic": statistic, "p_value": 2 * special.stdtr(df, -np.abs(statistic))}
-    return pd.DataFrame(columns, names)
+    estimate, error = model.beta.ravel(), coefficient_errors(model, posterior)
+    df = np.inf if posterior is None else posterior.beta_df
+    margin, statistic = critical_value(level, df) * error, estimate / error
+    columns = {"estimate": estimate, "std_error": error}
+    columns |= {"lower": estimate - margin, "upper": estimate + margin, "statistic": statistic}
+    table = pd.DataFrame(columns, _coefficient_names(model))
+    table["p_value"] = 2 * special.stdtr(df, -np.abs(statistic))
+    # The search has used the evidence for a factor that it kept.
+    kept = np.zeros(model.beta.shape, bool)
+    kept[:, [column for term in model.spec.terms for column in term.columns]] = True
+    table.loc[kept.ravel(), "p_value"] = np.nan
+    return table
 
 
-def _term_design(model: Model, j: int, reference: Effect, rows: Rows, mix: Array) -> Sparse:
-    """A zero term may yet matter a little. Where the rows lack it, it stays at its mean."""
-    if model.pattern[j] != "zero":
-        term = model.term(j, rows)
-        x, by = term.argument(model.effects[j]), term.axis.times(mix[term.output])
-        return reference.design(x, by)
-    try:
-        term = rows.term(model.spec.terms[j])
-    except InputError:
-        return sparse.csr_array((rows.n, len(reference.values)))
-    x = np.clip(np.nan_to_num(term.axis.x), *model.effects[j].knots[[0, -1]])
-    by = np.nan_to_num(term.axis.times(1.0 * ~np.isnan(term.axis.x)))
-    return reference.design(x, by * mix[term.output])
+def coefficient_covariance(model: Model, posterior: Posterior) -> pd.DataFrame:
+    """The matrix whose diagonal gives `coefficient_errors`."""
+    apart, names = (model.beta - posterior.beta).ravel(), _coefficient_names(model)
+    covariance = posterior.beta_covariance() + np.outer(apart, apart)
+    unknown = np.isnan(coefficient_errors(model, posterior))
+    covariance[unknown] = covariance[:, unknown] = np.nan
+    return pd.DataFrame(covariance, names, names)
 
 
-def _reference_rows(
-    model: Model, posterior: Posterior, rows: Rows, mix: Array
-) -> tuple[Array, Array]:
-    """The reference's value and error of sum_k mix[k] * link k."""
-    spec, effects = model.spec, {j: effect for j, effect in enumerate(posterior.effects) if effect}
-    needed = [not model.aliased[span].all() for span in spec.spans]
-    columns = parametric_matrix(*rows.parametric(list(compress(spec.blocks, needed))))
-    places = np.flatnonzero(np.repeat(needed, [len(block.names) for block in spec.blocks]))
-    entries = columns.data, places[columns.indices], columns.indptr
-    columns = sparse.csr_array(entries, (rows.n, len(spec.names)))
-    parts = [sparse.diags_array(own) @ columns for own in mix]
-    parts += [_term_design(model, j, effect, rows, mix) for j, effect in effects.items()]
-    design = sparse.hstack(parts, format="csr")
-    values = np.concatenate([posterior.beta.ravel(), *(e.values for e in effects.values())])
-    return design @ values + mix.sum(axis=0) * rows.offset(), posterior.errors(design)
+def _log_odds(loss: Loss, eta: Array) -> Array:
+    """Of each class against all the others."""
+    chances = loss.probabilities(eta) + 1e-300
+    return np.log(chances) - np.log((1 - np.eye(len(chances))) @ chances)
+
+
+def mean_interval(source: Source, links: Any, simultaneous: bool = False) -> Array:
+    """The estimate and both ends (3, C, m) of the mean response, or of each class's chance."""
+    loss, interval = source.model.loss, source.simultaneous if simultaneous else source.interval
+    if source.model.spec.outputs:
+        return special.expit(interval(links, partial(_log_odds, loss)))
+    fit, *ends = map(loss.mean, interval(links))
+    return np.array([fit, np.min(ends, axis=0), np.max(ends, axis=0)])
+
+
+def by_output(model: Model, values: Array, names: Any, index: Any) -> pd.DataFrame:
+    """Values (names, C, m) as a table; for a multinomial, with the names under each class."""
+    tables = [pd.DataFrame(own.T, index, list(names)) for own in values.swapaxes(0, 1)]
+    if not model.spec.outputs:
+        return tables[0]
+    return pd.concat(dict(zip(model.spec.classes, tables, strict=False)), axis=1)
 
 
 def prediction_intervals(
-    model: Model,
-    posterior: Posterior,
-    statistics: Statistics,
-    rows: Rows,
-    index: Any,
-    level: float,
-    kind: str,
+    source: Source, statistics: Statistics, rows: Rows, index: Any, kind: str
 ) -> pd.DataFrame:
     """`fit`, `lower` and `upper` on the response scale; for a multinomial, under each class."""
     check_choice("kind", kind, ("confidence", "prediction"))
-    for j in model.live:
-        if posterior.effects[j] is None:
-            why = f"the joint term {model.spec.terms[j].label} has no smooth posterior"
-            raise InputError(f"The model has no intervals: {why}. Use additive terms.")
-    eta, critical, loss = model.link(rows), critical_value(level, posterior.df), model.loss
-    if model.spec.outputs:
-        if kind == "prediction":
-            raise InputError("kind='prediction' has no meaning for classes; use predict().")
-        return _class_intervals(model, posterior, rows, index, eta, critical)
-    centre, error = _reference_rows(model, posterior, rows, np.ones((1, rows.n)))
-    fit = loss.mean(eta[0])
-    scale = loss.predictive_scale(statistics.dispersion, posterior.dispersion)
+    model, posterior, level, links = (
+        source.model,
+        source.posterior,
+        source.level,
+        source.links(rows),
+    )
     if kind == "confidence":
-        ends = [fit, *(loss.mean(centre + sign * critical * error) for sign in (-1, 1))]
-    elif loss.quadratic:
+        values = from_days(mean_interval(source, links), model.spec.response.kind)
+        return by_output(model, values, ("fit", "lower", "upper"), index)
+    if model.spec.outputs:
+        raise InputError("kind='prediction' has no meaning for classes; use predict().")
+    critical, loss, (low, high) = (
+        critical_value(level, posterior.df),
+        model.loss,
+        source.ends(links)[:, 0],
+    )
+    centre, error = (low + high) / 2, (high - low) / (2 * critical)
+    fit = loss.mean(links.estimate[0])
+    scale = loss.predictive_scale(statistics.dispersion, posterior.dispersion)
+    if loss.quadratic:
         df = max(model.nobs - statistics.total_edf, 1.0)
         margin = np.hypot(critical * error, critical_value(level, df) * np.sqrt(scale))
         ends = [fit, centre - margin, centre + margin]
@@ -121,62 +123,41 @@ def prediction_intervals(
     return pd.DataFrame({name: from_days(each, unit) for name, each in columns.items()}, index)
 
 
-def _class_intervals(
-    model: Model, posterior: Posterior, rows: Rows, index: Any, eta: Array, critical: float
-) -> pd.DataFrame:
-    """By the delta method on each class's log odds against all the others."""
-    chances, parts = model.loss.probabilities(eta), {}
-    for c, name in enumerate(model.spec.classes):
-        others = np.where(np.arange(len(chances))[:, None] == c, 0.0, chances + 1e-300)
-        mix = np.eye(len(chances))[c, :-1, None] - (others / others.sum(axis=0))[:-1]
-        centre, error = _reference_rows(model, posterior, rows, mix)
-        shift = centre - (mix * eta).sum(axis=0)
-        odds = np.log(chances[c] + 1e-300) - np.log(others.sum(axis=0))
-        low, high = np.minimum(shift - critical * error, 0), np.maximum(shift + critical * error, 0)
-        ends = {"lower": special.expit(odds + low), "upper": special.expit(odds + high)}
-        parts[name] = pd.DataFrame({"fit": chances[c], **ends}, index)
-    return pd.concat(parts, axis=1)
+def prediction_draws(sources: Sources, rows: Rows, count: int, kind: str, seed: int) -> Array:
+    """(count, rows), and for a multinomial a last axis over the classes."""
+    check_choice("type", kind, ("response", "link"))
+    for name, value, least in (("n", count, 1), ("seed", seed, 0)):
+        if not isinstance(value, Integral) or value < least:
+            raise InputError(f"{name}={value!r} must be a whole number from {least} up.")
+    sources.check(range(len(sources.shapes)))
+    model, draws = (
+        sources.model,
+        draw(sources.posterior, sources.shapes, sources.model.loss, count, seed),
+    )
+    source = Source(model, sources.posterior, 0.95, draws)
+    values = source.values(source.links(rows), None if kind == "link" else model.loss.responses).T
+    values = values if model.spec.outputs else values[:, :, 0]
+    return values if kind == "link" else from_days(values, model.spec.response.kind)
 
 
-def _noise(covariance: Array) -> Array:
-    """Seeded draws, one a column."""
-    if np.isnan(covariance).any():
-        raise InputError("The fit leaves no residual degrees of freedom, so its noise is unknown.")
-    spectrum, axes = np.linalg.eigh(covariance)
-    normals = np.random.default_rng(0).standard_normal((len(spectrum), _DRAWS))
-    return axes * np.sqrt(np.maximum(spectrum, 0)) @ normals
-
-
-def band(
-    design: Array, values: Array, covariance: Array, df: float, level: float, simultaneous: bool
-) -> tuple[Array, Array]:
-    """The band of `design @ values`: at each row, or holding at all rows at once."""
-    error = np.sqrt(np.maximum(np.sum((design @ covariance) * design, axis=1), 0))
-    critical = critical_value(level, df)
-    if simultaneous:
-        floor = 1e-6 * np.sqrt(np.abs(covariance).max()) * np.abs(design).max()
-        floored = np.maximum(error, floor) + 1e-100
-        worst = (np.abs(design @ _noise(covariance)) / floored[:, None]).max(axis=0)
-        critical *= float(np.quantile(worst, level)) / critical_value(level, np.inf)
-    return design @ values - critical * error, design @ values + critical * error
-
-
-def peak(model: Model, posterior: Posterior, j: int, level: float) -> pd.Series:
+def peak(sources: Sources, j: int, level: float) -> pd.Series:
     """Where a concave curve is highest or a convex one lowest, from posterior draws."""
-    term, curve, reference = model.spec.terms[j], model.effects[j], posterior.effects[j]
-    sign = -SHAPES[model.pattern[j]].bend
+    model, reference = sources.model, sources.posterior.effects[j]
+    term, curve, sign = model.spec.terms[j], model.effects[j], -SHAPES[model.pattern[j]].bend
     if abs(sign) != 1 or reference is None:
         needs = "peak() needs a convex or concave curve of one variable"
         raise InputError(f"{term.label} is {model.pattern[j]}; {needs}.")
-    critical_value(level, posterior.df)
-    slots, knots = posterior.slots[j], reference.knots
-    draws = reference.values[:, None] + _noise(posterior.block(slots))
-    peaks, ends = (sign * draws).argmax(axis=0), [(1 - level) / 2, (1 + level) / 2]
-    low, high = np.quantile(peaks, ends, method="nearest")
+    draws, knots = sources.source(level, [j], drawn=True).draws, reference.knots
+    assert draws is not None
+    heights = sign * draws.of_effect(j, knots)
+    # A draw that is level on top peaks all along there.
+    tops = heights >= heights.max(axis=0) - 1e-9 * np.ptp(heights, axis=0)
+    low = np.quantile(tops.argmax(axis=0), (1 - level) / 2, method="nearest")
+    high = len(knots) - np.quantile(tops[::-1].argmax(axis=0), (1 - level) / 2, method="nearest")
     # A draw peaks at a knot, so the truth may lie up to halfway to the next.
     middles = np.r_[knots[0], (knots[1:] + knots[:-1]) / 2, knots[-1]]
     best = int(np.argmax(sign * curve.values))
     x = curve.knots[best]
-    places = model.shown(term, np.array([x, min(middles[low], x), max(middles[high + 1], x)]))
+    places = model.shown(term, np.array([x, min(middles[low], x), max(middles[high], x)]))
     names = ["x", "lower", "upper", "value"]
     return pd.Series([*places, curve.values[best]], names, name=term.label)

@@ -1,7 +1,7 @@
 """A fitted model without its rows: all that is saved, and all that prediction needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -27,11 +27,12 @@ class Model(Estimate):
     incomplete: int
     unweighted: int
     notes: tuple[str, ...] = ()
+    extents: dict[str, tuple[float, float]] = field(default_factory=dict)  # of numeric columns
 
     @classmethod
     def of(cls, estimate: Estimate, frame: Frame) -> "Model":
         """The model of an estimate on a frame's rows."""
-        own = {field.name: getattr(estimate, field.name) for field in fields(Estimate)}
+        own = {each.name: getattr(estimate, each.name) for each in fields(Estimate)}
         dropped: Any = {"incomplete": frame.incomplete, "unweighted": frame.unweighted}
         return cls(**own | dropped, spec=frame.spec, nobs=frame.problem.nobs)
 

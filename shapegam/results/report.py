@@ -218,7 +218,7 @@ def fit_summary(model: Model, stored: Stored, aic: float) -> Summary:
     footer = f"Deviance explained: {explained:.1%}   Deviance: {model.deviance:.6g}   "
     footer += f"edf: {statistics.total_edf:.1f}   AIC: {aic:.1f}{scale}"
     saturated = "The fit leaves no residual degrees of freedom, so its noise is unknown."
-    unknown = posterior is not None and np.isnan(posterior.covariance).any()
+    unknown = posterior is not None and posterior.unknown
     lines = (footer, saturated) if unknown or np.isnan(statistics.dispersion) else (footer,)
     sections.append(Section(lines=lines))
     if model.notes:

@@ -39,6 +39,17 @@ def invert(matrix: Array) -> Array:
     return (half + np.tril(half, -1).T) * scaling
 
 
+def square_root(matrix: Array) -> Array:
+    """R with RR' a semidefinite matrix: its Cholesky factor, bar the columns of no variance."""
+    scale = np.sqrt(np.maximum(np.diag(matrix), 0))
+    live = np.flatnonzero(scale)
+    root = np.zeros((len(matrix), len(live)))
+    if len(live):
+        unit = matrix[np.ix_(live, live)] / scale[live] / scale[live, None]
+        root[live] = cholesky(unit, (*JITTERS, 1.0)) * scale[live, None]
+    return root
+
+
 def definite(matrix: Array, like: Array | None = None) -> Array:
     """A matrix that rounding, or knots without rows, left semidefinite, made definite."""
     diagonal = np.diag(matrix if like is None else like)

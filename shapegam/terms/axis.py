@@ -22,6 +22,8 @@ class Axis:
     by: Array | None = None
     centred: bool = True
     steps: bool = False
+    levels: bool = False  # x counts ordered levels, between which nothing lies
+    shared: bool = False  # other terms follow x too, so all rows count in its mean
 
     @property
     def present(self) -> Array:

@@ -1,7 +1,7 @@
 """What the layers above ask of a term, and of the basis in which they fit it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from shapegam.terms.axis import Axis
 from shapegam.terms.costs import Costs
 from shapegam.terms.effect import Effect
 from shapegam.terms.penalties import Lasso, Masses, Penalised
+from shapegam.terms.priors import Likelihood
 from shapegam.terms.shapes import SHAPES, Shape
 
 # From a table, its values, the weighted residual (K, n) and a tolerance, to a better table and
@@ -34,6 +35,7 @@ class Basis(Penalised):
 
     term: "Term"
     shape: Shape
+    likelihood: Likelihood | None = field(default=None, kw_only=True)  # that chose its prior
 
     def table(self) -> Array:
         """A generator for each slot, with its sign and its cost; see kernels/generators.py."""
@@ -113,6 +115,8 @@ class Basis(Penalised):
 class Hats(Basis):
     """A basis of one strand, whose slots' functions add up to one, so that it can be centred."""
 
+    overall: bool = field(default=False, kw_only=True)  # centred over all rows, whatever its `by`
+
     def locate(self, table: Array, position: Array) -> None:
         """Write each row's position among the slots."""
         raise NotImplementedError
@@ -123,8 +127,20 @@ class Hats(Basis):
     def place(self, table: Array, weights: Array, positions: Array) -> Masses:
         self.locate(table, positions[0])
         bands = hats.own_products(positions[0], self.term.axis.times(weights, 2), len(table))
-        mass = hats.slot_sums(bands)
+        mass = (
+            self._overall_mass(table, weights, positions[0])
+            if self.overall
+            else hats.slot_sums(bands)
+        )
         return Masses(bands, mass * (self.term.axis.centred / (mass.sum() or 1.0)))
+
+    def _overall_mass(self, table: Array, weights: Array, position: Array) -> Array:
+        """All the rows' weights among the slots; rows beyond the ends lie on the chord."""
+        mass, x = hats.slot_sums(hats.own_products(position, weights, len(table))), self.term.axis.x
+        low, high = table[[0, -1], gen.KNOT]
+        beyond = weights @ (x - np.clip(x, low, high)) / (high - low or 1.0)
+        np.add.at(mass, [0, -1], [-beyond, beyond])
+        return mass
 
 
 class Tuning(Protocol):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from shapegam.errors import InputError
 from shapegam.kernels import generators as gen
 from shapegam.kernels.generators import EITHER, OFF
 from shapegam.support.arrays import Array
 from shapegam.terms.base import Hats
+from shapegam.terms.continuation import between_and_beyond
 from shapegam.terms.effect import Effect
 from shapegam.terms.penalties import Lasso
-from shapegam.terms.shapes import SHAPES
+from shapegam.terms.shapes import SHAPES, Shape
 
 _NO_LASSO = Lasso(0.0)
 
@@ -46,13 +46,18 @@ class Curve(Effect):
                 result[beyond] += self.slopes[end] * (x[beyond] - self.knots[end])
         return result
 
-    def slope_design(self, x: Array) -> Array:
-        if self.stepped:
-            raise InputError("A step function has no slope to plot. Fit it with smooth=True.")
-        if len(self.knots) == 1:
-            return np.zeros((len(x), 1))
-        rises = np.diff(np.eye(len(self.knots)), axis=0) / np.diff(self.knots)[:, None]
-        return rises[np.searchsorted(self.knots[1:-1], x, side="right")]
+    def cone(self, shape: Shape) -> tuple[Array, Array] | None:
+        if len(self.knots) < 3 and shape.slope == EITHER:
+            return None
+        table = _generators(self.knots, shape, shape.monotone_only, _NO_LASSO, free=False)
+        used = gen.in_use(table)
+        return table[used], gen.slope_matrix(table)[:, used] * np.diff(self.knots)[:, None]
+
+    def continued(self, draws: Array, shape: Shape, noise: Array) -> tuple[Effect, Array]:
+        if len(self.knots) < 3:
+            return self, draws
+        knots, values = between_and_beyond(self.knots, draws, shape, noise)
+        return Curve(knots, np.zeros(len(knots))), values
 
     def dimension(self, centred: bool) -> float:
         """That of the face of the cone on which it lies (Meyer and Woodroofe 2000)."""
@@ -122,16 +127,21 @@ class Cone(Hats):
         return self.steps or self.shape.monotone_only
 
     def table(self) -> Array:
-        knots, shape, lasso = self.knots, self.shape, self.penalties.get(Lasso, _NO_LASSO)
-        if self.by_steps:
-            table, constant = gen.new_table(knots, gen.STEP, shape.slope, lasso.weight), 0
-        else:
-            table, constant = gen.new_table(knots, gen.RIGHT, shape.bend, lasso.weight), -1
-            # The hinge towards the nearer end is the shorter, which keeps the columns apart.
-            (right, left), nearer_left = shape.hinge_signs, knots < (knots[0] + knots[-1]) / 2
-            table[(right == OFF) | (nearer_left & (left != OFF)), gen.KIND] = gen.LEFT
-            line_cost = 0.0 if lasso.free_line else lasso.weight
-            table[0, gen.KIND : gen.COEF] = gen.RIGHT, shape.slope, line_cost
-        free = not self.term.axis.centred and shape.name != "zero"
-        table[constant, gen.KIND : gen.COEF] = gen.CONSTANT, EITHER if free else OFF, 0.0
-        return table
+        free = not self.term.axis.centred and self.shape.name != "zero"
+        lasso = self.penalties.get(Lasso, _NO_LASSO)
+        return _generators(self.knots, self.shape, self.by_steps, lasso, free)
+
+
+def _generators(knots: Array, shape: Shape, by_steps: bool, lasso: Lasso, free: bool) -> Array:
+    """A cone's table, whose constant is in use if it is `free`."""
+    if by_steps:
+        table, constant = gen.new_table(knots, gen.STEP, shape.slope, lasso.weight), 0
+    else:
+        table, constant = gen.new_table(knots, gen.RIGHT, shape.bend, lasso.weight), -1
+        # The hinge towards the nearer end is the shorter, which keeps the columns apart.
+        (right, left), nearer_left = shape.hinge_signs, knots < (knots[0] + knots[-1]) / 2
+        table[(right == OFF) | (nearer_left & (left != OFF)), gen.KIND] = gen.LEFT
+        line_cost = 0.0 if lasso.free_line else lasso.weight
+        table[0, gen.KIND : gen.COEF] = gen.RIGHT, shape.slope, line_cost
+    table[constant, gen.KIND : gen.COEF] = gen.CONSTANT, EITHER if free else OFF, 0.0
+    return table

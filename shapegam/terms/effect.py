@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from shapegam.errors import InputError
 from shapegam.support.arrays import Array, Sparse
+from shapegam.terms.shapes import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,16 @@ class Effect:
         parts = (sizes * by).T.ravel(), slots.T.ravel(), len(slots) * np.arange(len(x) + 1)
         return sparse.csr_array(parts, shape=(len(x), len(self.values)))
 
-    def slope_design(self, x: Array) -> Array:
-        """The matrix that takes `values` to the slope at x."""
-        raise InputError("This term has no slope to plot.")
+    def cone(self, shape: Shape) -> tuple[Array, Array] | None:
+        """The generators of a shape, and the matrix from them to its values' increments.
+
+        None means that it cannot bend, so that a normal posterior describes it.
+        """
+        return None
+
+    def continued(self, draws: Array, shape: Shape, noise: Array) -> tuple["Effect", Array]:
+        """Draws of its values (size, n), between and beyond its knots, given normals (2, n)."""
+        return self, draws
 
     def dimension(self, centred: bool) -> float:
         """The degrees of freedom that it took, if no penalty held it back."""

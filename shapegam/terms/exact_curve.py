@@ -1,5 +1,7 @@
 """The talks' term: the best of all functions of a shape."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shapegam.support.arrays import Array
@@ -12,7 +14,9 @@ class ExactCurveTerm(CurveTerm):
     """As `s` it is still smooth, and its intervals are those of its smooth twin."""
 
     def final_basis(self, shape: str, tuning: Tuning) -> Basis:
-        return tuning.basis_of(self) if shape == "s" else self.exact_basis(shape)
+        if shape == "s":
+            return tuning.basis_of(self)
+        return replace(self.exact_basis(shape), overall=self.axis.shared)  # type: ignore[call-arg]
 
     def candidate(self, coarse: bool = False) -> Candidate:
         return CurveTerm(**vars(self)) if coarse else self

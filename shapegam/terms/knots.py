@@ -1,13 +1,21 @@
 """A curve on fixed knots: where they go, its prior, and its extreme curves."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from shapegam.constants import EVEN_KNOT_SHARE, KNOT_BUDGET, MOST_KNOTS, SMOOTH_KNOTS
+from shapegam.constants import (
+    EVEN_KNOT_SHARE,
+    GAP_PIECES,
+    KNOT_BUDGET,
+    MOST_KNOTS,
+    SMOOTH_KNOTS,
+    WIDE_GAP,
+)
 from shapegam.kernels import generators as gen
 from shapegam.kernels import hats
 from shapegam.support.arrays import Array, evenly_ranked
@@ -18,6 +26,7 @@ from shapegam.terms.base import Basis, UnitBall
 from shapegam.terms.curve import Cone, Curve
 from shapegam.terms.effect import Effect
 from shapegam.terms.penalties import Roughness
+from shapegam.terms.warp import Warp
 
 
 def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, curves: int) -> Array:
@@ -27,8 +36,12 @@ def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, cur
         return np.union1d(values[[0, -1]], [t for t in wanted if values[0] < t < values[-1]])
     if wanted is not None:
         return evenly_ranked(values, wanted)
-    count = min(SMOOTH_KNOTS[0] * n ** SMOOTH_KNOTS[1], MOST_KNOTS, max(KNOT_BUDGET / curves, 3))
-    count, span, knots = int(count), np.ptp(values), values
+    most = min(MOST_KNOTS, max(KNOT_BUDGET / curves, 3))
+    count, span, knots = (
+        int(min(SMOOTH_KNOTS[0] * n ** SMOOTH_KNOTS[1], most)),
+        np.ptp(values),
+        values,
+    )
     if len(values) > count:
         ranks = np.linspace(0, 1, len(values))
         blend = (1 - EVEN_KNOT_SHARE) * ranks + EVEN_KNOT_SHARE * (values - values[0]) / span
@@ -37,7 +50,24 @@ def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, cur
     # With many rows, even the outermost thousandth can be long enough to bend.
     ends = zip(axis.tails, (values[:2], values[-2:]), strict=True)
     tails = [tail for tail, gap in ends if np.ptp(gap) > span / count]
-    return np.unique(np.concatenate([knots, *tails]))
+    knots = np.unique(np.concatenate([knots, *tails]))
+    if axis.levels or len(knots) < 3:
+        return knots
+    filled = _gaps_filled(knots, values)
+    return filled if len(filled) <= most else knots
+
+
+def _gaps_filled(knots: Array, values: Array) -> Array:
+    """With more knots across each wide gap between values, on a log scale if they are skewed."""
+    warp = Warp.of(knots)
+    places, seen = warp.forward(knots), warp.forward(values)
+    wide = seen[:-1][np.diff(seen) > WIDE_GAP * (1 + 1e-6)]
+    more = [knots]
+    for cell in np.unique(np.searchsorted(places, wide, side="right") - 1).tolist():
+        low, high = places[cell : cell + 2]
+        pieces = min(int(np.ceil((high - low) / WIDE_GAP - 1e-6)), GAP_PIECES)
+        more.append(warp.back(np.linspace(low, high, pieces + 1)[1:-1]))
+    return np.unique(np.concatenate(more))
 
 
 class Knots(Cone):
@@ -66,8 +96,8 @@ class Knots(Cone):
     def with_learnt(
         self, precision: Array, moment: Array, excess: Array | None, dispersion: float
     ) -> Basis:
-        prior = priors.learn_prior(self.knots, self.shape, precision, moment, excess)
-        return self._with_prior(prior, dispersion)
+        prior, likelihood = priors.learn_prior(self.knots, self.shape, precision, moment, excess)
+        return replace(self._with_prior(prior, dispersion), likelihood=likelihood)
 
     def _with_prior(self, prior: priors.Prior, dispersion: float) -> Basis:
         covariance = prior.covariance / dispersion

@@ -11,13 +11,32 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from shapegam import constants as tuned
-from shapegam.kernels.averaging import explore
+from shapegam.kernels.averaging import explore, sample
 from shapegam.kernels.generators import EITHER
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import cholesky, definite
-from shapegam.terms.shapes import Shape
+from shapegam.terms.shapes import SHAPES, Shape
+from shapegam.terms.warp import Warp
 
 _CLEAREST = 1e6
+
+
+@dataclass(frozen=True)
+class Breadth:
+    """Which models there are. A fit needs the likely ones, and an interval also the possible.
+
+    Kinks lie at `pieces` places in each cell; within one, a kink is its chord. `kink_odds` and
+    `smoothest` multiply the usual. `end_odds` are those of a log scale from either end, where few
+    rows speak for a curve, and roots and logs turn sharply.
+    """
+
+    pieces: int = 1
+    kink_odds: float = 1.0
+    smoothest: float = 1.0
+    end_odds: float = 0.0
+
+
+_FOR_FITS, _FOR_DRAWS = Breadth(), Breadth(*tuned.DRAWN_BREADTH)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +48,33 @@ class Prior:
 
 
 @dataclass(frozen=True, eq=False)
+class Likelihood:
+    """`y` is `whiten` times the increments, plus white noise. `shape` is the one fitted."""
+
+    whiten: Array
+    y: Array
+    shape: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    """What `explore` was given for one kind, and found, along the `axes` of its random function.
+
+    That function's increments are `root` times standard normals, which `turned` takes to the axes.
+    """
+
+    root: Array
+    turned: Array
+    axes: Array
+    spectrum: Array
+    given: tuple[Array, ...]
+    evidence: Array
+    dual: Array
+    mean: Array
+    square: Array
+
+
+@dataclass(frozen=True, eq=False)
 class _Kind:
     """A trend, and the root of a random function's covariance, with its prior weight."""
 
@@ -37,11 +83,7 @@ class _Kind:
     weight: float
 
 
-def _unit(knots: Array) -> Array:
-    return (knots - knots[0]) / (knots[-1] - knots[0])
-
-
-def _kinds(scale: Array) -> list[_Kind]:
+def _kinds(scale: Array, odds: float = 1.0) -> list[_Kind]:
     """On one scale of x: the slope is a random walk, or the curvature is."""
     gaps = np.diff(scale)
     widths = (gaps[1:] + gaps[:-1]) / 2
@@ -50,23 +92,20 @@ def _kinds(scale: Array) -> list[_Kind]:
     bends[:, 1:] -= np.outer(widths, bends[:, 1:].sum(axis=0) / widths.sum())
     # The first column is a parabola, which this kind lets through almost freely.
     spread = np.sqrt(np.append(10.0, gaps[1:-1]))
-    return [_Kind(gaps, kinks * np.sqrt(widths), 1.0), _Kind(gaps, kinks @ bends * spread, 1.5)]
+    return [
+        _Kind(gaps, kinks * np.sqrt(widths), odds),
+        _Kind(gaps, kinks @ bends * spread, 1.5 * odds),
+    ]
 
 
-def _log_scale(scale: Array) -> Array | None:
-    """A shifted log on which skewed knots are about symmetric; None if they already are."""
-    low, middle, high = np.interp([0.1, 0.5, 0.9], np.linspace(0, 1, len(scale)), scale)
-    below, above = middle - low, high - middle
-    if len(scale) < 6 or max(below, above) < 1.5 * min(below, above):
-        return None
-    if below > above:
-        mirrored = _log_scale(1 - scale[::-1])
-        return None if mirrored is None else 1 - mirrored[::-1]
-    shift = max((middle**2 - low * high) / (above - below), scale[1] / 2)
-    return np.log1p(scale / shift) / np.log1p(1 / shift)
+def _scales(knots: Array) -> list[Array]:
+    """The knots on [0, 1]; if they are skewed, then also on a shifted log scale."""
+    unit = (knots - knots[0]) / (knots[-1] - knots[0])
+    warp = Warp.of(knots)
+    return [unit, warp.forward(knots)] if warp.shift and len(knots) > 5 else [unit]
 
 
-def _dictionary(scale: Array, shape: Shape) -> tuple[Array, Array, Array]:
+def _dictionary(scale: Array, shape: Shape, breadth: Breadth) -> tuple[Array, Array, Array]:
     """Kinks, steps and exponentials as rows of increments, their signs and log prior odds."""
     gaps, cells = np.diff(scale), np.arange(len(scale) - 1)
     centres = np.linspace(0, len(gaps), tuned.SOFT_FEATURES)
@@ -74,12 +113,15 @@ def _dictionary(scale: Array, shape: Shape) -> tuple[Array, Array, Array]:
     low, middle, high = np.interp(ends, np.arange(len(scale)), scale)
     widths = (high - low) / (ends[2] - ends[0]) * 0.2 * len(gaps)
     rises = np.tanh((scale - middle[:, None]) / widths[:, None])
-    groups = [gaps * (cells >= cells[1:, None]), gaps * (2 + rises[:, 1:] + rises[:, :-1])]
+    pieces = breadth.pieces
+    kinks = np.arange(pieces, pieces * (len(gaps) - 1) + 1)[:, None] / pieces
+    groups = [gaps * np.clip(cells + 1 - kinks, 0, 1), gaps * (2 + rises[:, 1:] + rises[:, :-1])]
     signs = [shape.bend, shape.bend]
     if shape.bend == EITHER:
         groups += [np.eye(len(gaps)), np.diff(rises, axis=1)]
         signs += [shape.slope, shape.slope]
     odds = np.append(np.full(len(groups), tuned.FEATURE_ODDS / len(groups)), tuned.EXPONENTIAL_ODDS)
+    odds[0] *= breadth.kink_odds
     groups.append(np.diff(np.exp(np.outer(tuned.EXPONENTIAL_RATES, scale)), axis=1))
     signs.append(shape.bend)
     sizes = np.array([len(group) for group in groups])
@@ -100,10 +142,8 @@ def _floored(covariance: Array, precision: Array) -> Array:
 
 def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
     """A prior that needs no data: it leaves a curve a handful of degrees of freedom."""
-    scale = _unit(knots)
-    warped = _log_scale(scale)
     covariance = np.zeros(precision.shape)
-    for each in (scale,) if warped is None else (scale, warped):
+    for each in _scales(knots):
         kind = _kinds(each)[0]
         root, trend = _beyond_trend(kind, precision), kind.trend
         line = 3 * np.outer(trend, trend) / (trend @ precision @ trend)
@@ -111,10 +151,79 @@ def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
     return Prior(np.zeros(len(precision)), _floored(covariance, precision))
 
 
+class Models:
+    """All the models of a curve, weighed by a likelihood."""
+
+    def __init__(self, knots: Array, shape: Shape, data: Likelihood, breadth: Breadth) -> None:
+        scales = [(scale, 1.0) for scale in _scales(knots)]
+        for ordered in (knots, knots[::-1]) if breadth.end_odds else ():
+            warp = Warp(ordered[0], ordered[-1] - ordered[0], tuned.END_SHIFT)
+            scales.append((warp.forward(knots), breadth.end_odds))
+        self._data, whiten, y = data, data.whiten, data.y
+        self._kinds = [kind for scale, odds in scales for kind in _kinds(scale, odds)]
+        self._features, signs, odds = _dictionary(scales[0][0], shape, breadth)
+        self._precision, signal = whiten.T @ whiten, max(y @ y - len(y), 0.0) + 4
+        smallest, largest = min(tuned.SMOOTHEST * signal, 0.3), tuned.ROUGHEST * signal
+        smallest *= breadth.smoothest
+        self._sizes = np.geomspace(smallest, largest, 1 + round(np.log(largest / smallest) / 1.6))
+        rows = np.vstack([y, self._features @ whiten.T, y])
+        shares = np.append(tuned.TREND_SIZE, np.full(len(signs), tuned.FEATURE_SIZE))
+        signs, odds, self._found = np.append(0, signs), np.append(0.0, odds), []
+        for kind in self._kinds:
+            root = _beyond_trend(kind, self._precision)
+            white_root, rows[0] = whiten @ root, whiten @ kind.trend
+            spectrum, axes = np.linalg.eigh(white_root @ white_root.T)
+            slab = np.maximum(np.sum(rows[:-1] ** 2, axis=1), 1e-300) / (shares * signal)
+            spectrum, given = np.maximum(spectrum, 0), (rows @ axes, slab, signs, odds)
+            explored = explore(spectrum, self._sizes, *given)
+            self._found.append(_Found(root, axes.T @ white_root, axes, spectrum, given, *explored))
+        pairs = zip(self._found, self._kinds, strict=True)
+        evidence = np.array([found.evidence + np.log(kind.weight) for found, kind in pairs])
+        self._weights = np.exp(evidence - evidence.max())  # by kind, size and number of features
+        self._weights /= self._weights.sum()
+
+    def average(self) -> tuple[Array, Array]:
+        """The mean of the models' estimates, and of their prior covariances."""
+        features, covariance = self._features, np.zeros(self._precision.shape)
+        estimate, squares = np.zeros(len(covariance)), np.zeros(len(features))
+        for kind, found, weight in zip(self._kinds, self._found, self._weights, strict=True):
+            sized, slab = weight * self._sizes[:, None], found.given[1][0]
+            coef = np.tensordot(weight, found.mean)
+            wiggle = found.root @ (np.tensordot(sized, found.dual) @ found.turned)
+            estimate += coef[0] * kind.trend + coef[1:] @ features + wiggle
+            covariance += weight.sum() / slab * np.outer(kind.trend, kind.trend)
+            covariance += sized.sum() * found.root @ found.root.T
+            squares += np.tensordot(weight, found.square)[1:]
+        covariance += (features.T * squares) @ features
+        return estimate, _floored(covariance, self._precision)
+
+    def draws(self, noise: Array, widths: Array, rng: np.random.Generator) -> Array:
+        """Increments (n, k), each from the posterior of a model drawn by its weight.
+
+        A draw from the model's prior, plus its fit to what that leaves of the data plus `noise`
+        (n, k), is a draw from its posterior. `widths` (n,) scale the prior's draws.
+        """
+        count, totals = len(noise), np.cumsum(self._weights)
+        picked = np.searchsorted(totals[:-1], (rng.permutation(count) + rng.random()) / count)
+        wiggles = rng.standard_normal((count, noise.shape[1] - 1)) * widths[:, None]
+        slabs = rng.standard_normal((count, self._weights.shape[2])) * widths[:, None]
+        chances, result = rng.random(count), np.empty(noise.shape)
+        for cell in np.unique(picked).tolist():
+            k, t, depth = map(int, np.unravel_index(cell, self._weights.shape))
+            own, found, size = picked == cell, self._found[k], self._sizes[t]
+            wiggle, spread = wiggles[own] * np.sqrt(size), 1 + size * found.spectrum
+            left = (self._data.y + noise[own]) @ found.axes - wiggle @ found.turned.T
+            coef = sample(spread, *found.given, depth, left, slabs[own], chances[own])
+            wiggle += size * (left - coef @ found.given[0][:-1]) / spread @ found.turned
+            trend = np.outer(coef[:, 0], self._kinds[k].trend)
+            result[own] = trend + coef[:, 1:] @ self._features + wiggle @ found.root.T
+        return result
+
+
 def learn_prior(
     knots: Array, shape: Shape, precision: Array, moment: Array, excess: Array | None
-) -> Prior:
-    """The normal prior that stands for the average over all the models.
+) -> tuple[Prior, Likelihood]:
+    """The normal prior that stands for the average over all the models, and what weighed them.
 
     The log likelihood of increments d is moment'd - d'(precision)d / 2. The prior's covariance is
     the average one, and its mean makes the unconstrained fit equal the average fit.
@@ -126,44 +235,31 @@ def learn_prior(
         doubt = np.eye(len(moment)) + precision @ (rises * excess) @ rises.T
         both = np.linalg.solve(doubt, np.column_stack([precision, moment]))
         precision, moment = definite((both[:, :-1] + both[:, :-1].T) / 2), both[:, -1]
-    scale = _unit(knots)
-    warped = _log_scale(scale)
-    kinds = _kinds(scale) + ([] if warped is None else _kinds(warped))
-    features, signs, odds = _dictionary(scale, shape)
     whiten = cholesky(precision, [0.0]).T
     y = solve_triangular(whiten, moment, trans="T", check_finite=False)
     # Data with next to no noise are treated as slightly noisy, which keeps the sums in range.
     dimming = min(1.0, _CLEAREST / max(y @ y, 1.0))
-    whiten, y, precision = whiten * dimming**0.5, y * dimming**0.5, precision * dimming
-    signal = max(y @ y - len(y), 0.0) + 4
-    smallest, largest = min(tuned.SMOOTHEST * signal, 0.3), tuned.ROUGHEST * signal
-    sizes = np.geomspace(smallest, largest, 1 + round(np.log(largest / smallest) / 1.6))
-    rows = np.vstack([y, features @ whiten.T, y])
-    shares = np.append(tuned.TREND_SIZE, np.full(len(features), tuned.FEATURE_SIZE))
-    signs, odds = np.append(0, signs), np.append(0.0, odds)
-
-    evidences, estimates, covariances, squares = [], [], [], []
-    for kind in kinds:
-        root = _beyond_trend(kind, precision)
-        white_root, rows[0] = whiten @ root, whiten @ kind.trend
-        spectrum, axes = np.linalg.eigh(white_root @ white_root.T)
-        slab = np.maximum(np.sum(rows[:-1] ** 2, axis=1), 1e-300) / (shares * signal)
-        given = np.maximum(spectrum, 0), sizes, rows @ axes, slab, signs, odds
-        evidence, dual, mean, square = explore(*given)
-        weight = np.exp(evidence - evidence.max()).ravel()
-        evidences.append(evidence.max() + np.log(weight.sum() * kind.weight))
-        weight /= weight.sum()
-        sized = weight * np.repeat(sizes, evidence.shape[1])
-        coef = weight @ mean.reshape(len(weight), -1)
-        wiggle = root @ (white_root.T @ (axes @ (sized @ dual.reshape(len(weight), -1))))
-        estimates.append(coef[0] * kind.trend + coef[1:] @ features + wiggle)
-        covariances.append(np.outer(kind.trend, kind.trend) / slab[0] + sized.sum() * root @ root.T)
-        squares.append(weight @ square.reshape(len(weight), -1)[:, 1:])
-
-    weight = np.exp(np.array(evidences) - max(evidences))
-    weight /= weight.sum()
-    estimate = weight @ estimates
-    covariance = np.tensordot(weight, covariances, 1) + (features.T * (weight @ squares)) @ features
-    covariance = _floored(covariance, precision)
+    data = Likelihood(whiten * dimming**0.5, y * dimming**0.5, shape.name)
+    estimate, covariance = Models(knots, shape, data, _FOR_FITS).average()
     pull = dimming * (stated[1] - stated[0] @ estimate)
-    return Prior(estimate - covariance @ pull, covariance)
+    return Prior(estimate - covariance @ pull, covariance), data
+
+
+def redraw(
+    knots: Array,
+    shape: Shape,
+    data: Likelihood,
+    normal: Array,
+    widths: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Draws of increments (n, k) under the learnt normal prior, made into draws from the models.
+
+    The noise in the data that would have given each is recovered, as far as it shows, and fitted
+    again. So the draws keep their ties to other terms, and any robust variance.
+    """
+    estimate, covariance = Models(knots, SHAPES[data.shape], data, _FOR_FITS).average()
+    hidden = cholesky(np.eye(len(data.y)) + data.whiten @ covariance @ data.whiten.T)
+    unseen = solve_triangular(hidden, rng.standard_normal(normal.shape).T, lower=True, trans="T")
+    noise = (normal - estimate) @ data.whiten.T + (unseen * widths).T
+    return Models(knots, shape, data, _FOR_DRAWS).draws(noise, widths, rng)

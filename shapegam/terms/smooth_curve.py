@@ -24,7 +24,8 @@ class CurveTerm(Candidate):
 
     def smooth_basis(self, shape: str, weights: Array, nobs: int, curves: int) -> Basis:
         knots = smooth_knots(self.axis, self.knots, nobs, curves)
-        basis = Knots(self, SHAPES[shape], knots[[0, -1]] if shape == "lin" else knots)
+        knots = knots[[0, -1]] if shape == "lin" else knots
+        basis = Knots(self, SHAPES[shape], knots, overall=self.axis.shared)
         if self.sp is None or len(basis.knots) < 3:
             return basis
         span = knots[-1] - knots[0]

@@ -1,8 +1,8 @@
-"""A panel for each term of a fit."""
+"""Drawing a fit's panels."""
 
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import matplotlib.colors
@@ -10,236 +10,226 @@ import matplotlib.dates
 import numpy as np
 from matplotlib.figure import Figure
 
-from shapegam.errors import InputError, check_choice, listing, suggestion
+from shapegam.errors import InputError, listing, suggestion
 from shapegam.formula.features import Feature
-from shapegam.formula.frame import Frame
-from shapegam.formula.spec import Block
-from shapegam.inference.posterior import Posterior
-from shapegam.inference.uncertainty import Statistics
-from shapegam.results import intervals
-from shapegam.results.model import Model
-from shapegam.results.plots.figures import FAINT, INK, dots, panels, text, thinned
+from shapegam.results.intervals import coefficient_table
+from shapegam.results.plots.data import Data, rug
+from shapegam.results.plots.figures import FAINT, GROUP_COLOURS, INK, panels, text, thinned
+from shapegam.results.plots.heights import Heights, whole
+from shapegam.results.plots.panels import Panel, panels_of
+from shapegam.results.subjects import Subject
 from shapegam.support.arrays import Array, evenly_ranked
-from shapegam.terms.shapes import SHAPES
 
-_MOST_PANELS, _MOST_TICKS = 36, 20
+_MOST_PANELS = 36
+_NARROW_LEVELS, _MOST_NAMES, _LONGEST_NAME = 10, 70, 22
 
 
-@dataclass(frozen=True)
-class Style:
-    """The options of `Fit.plot`."""
-
-    band: str | None
-    level: float
-    scale: str
-    slopes: bool
-    residuals: bool
-
-    def __post_init__(self) -> None:
-        check_choice("band", self.band, ("pointwise", "simultaneous", None))
-        check_choice("scale", self.scale, ("link", "response"))
-        if self.slopes and self.scale != "link":
-            raise InputError("slopes=True needs scale='link', the scale on which the shapes hold.")
+def _name_places(axes: Any, names: Sequence[Any]) -> None:
+    """Name the places 0, 1, ... along x; of very many, only some."""
+    places = evenly_ranked(np.arange(len(names)), len(names) if len(names) <= _MOST_NAMES else 40)
+    shown = [str(names[k]) for k in places]
+    if len({name[:_LONGEST_NAME] for name in shown}) == len(shown):
+        shown = [n if len(n) <= _LONGEST_NAME + 1 else n[:_LONGEST_NAME] + "…" for n in shown]
+    tilt: dict[str, Any] = {}
+    if max(map(len, shown)) * len(shown) > (30 if len(names) <= _NARROW_LEVELS else 110):
+        tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        tilt = {"rotation": 90, "fontsize": 7.5} if len(shown) > 30 else tilt
+    axes.set_xticks(places, list(map(text, shown)), **tilt)
+    margin = max(0.5, 0.01 * len(names))
+    axes.set_xlim(-margin, len(names) - 1 + margin)
 
 
 def _mark_axis(axes: Any, feature: Feature) -> None:
-    """Name the x axis, and show its levels or dates."""
     axes.set_xlabel(text(feature.label) + (" (days)" if feature.kind == "duration" else ""))
-    if feature.kind == "factor":
-        count = len(feature.levels)
-        places = evenly_ranked(np.arange(count), count if count <= _MOST_TICKS else 8)
-        names = [text(feature.levels[k]) for k in places]
-        tilt = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 28 else {}
-        axes.set_xticks(places, names, **tilt)
-    elif feature.kind == "date":  # matplotlib too counts days from 1970
+    if feature.kind == "date":  # matplotlib too counts days from 1970
         locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7)
         formatter = matplotlib.dates.ConciseDateFormatter(locator)
         axes.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
-@dataclass(eq=False)
+def _points(axes: Any, x: Array, values: Array, colour: str) -> Any:
+    size = min(1.0, (30 / len(x)) ** 0.35)
+    if len(values) > 1:
+        axes.vlines(x, *values[1:], color=colour, lw=1.5 * size**2, alpha=size, zorder=3)
+    return axes.plot(x, values[0], "o", color=colour, ms=5 * size, zorder=3)[0]
+
+
+def _frame_heights(axes: Any, values: Array, points: Array) -> None:
+    """Hold the fit, and whatever of the band and the points would not flatten it."""
+    fit, rest = values[0], np.append(values[1:], points)
+    widths = np.diff(values[1:], axis=0).ravel()
+    usual = np.median(widths) if np.isfinite(widths).any() and np.isfinite(widths).all() else 0.0
+    reach = max(np.ptp(fit), 3 * usual) or np.inf
+    near = np.clip(rest[np.isfinite(rest)], fit.min() - reach, fit.max() + reach)
+    low, high = min(fit.min(), near.min(initial=np.inf)), max(fit.max(), near.max(initial=-np.inf))
+    pad = 0.06 * (high - low) or 1.0
+    axes.set_ylim(low - pad, high + pad)
+
+
+@dataclass(frozen=True, eq=False)
 class Painter:
-    """`line` and `contours` are the pictures that an effect can ask for."""
+    """`line`, `contours` and `coefficients` are the pictures that a panel can ask for."""
 
-    model: Model
-    posterior: Posterior | None
-    statistics: Statistics
-    frame: Frame | None
-    style: Style
-
-    def __post_init__(self) -> None:
-        self.residuals, style = None, self.style
-        if self.frame is not None:
-            problem, self.sample = self.frame.problem, thinned(self.frame.problem.n)
-            if style.residuals and style.scale == "link" and not style.slopes:
-                y, eta = problem.y[:, self.sample], self.model.link(self.frame.rows)[:, self.sample]
-                weight, score = self.model.loss.working(y, eta, problem.weights[self.sample])
-                self.residuals = score / np.maximum(np.einsum("kkn->kn", weight), 1e-300)
-
-    def _scaled(self, values: Array, output: int) -> Array:
-        if self.style.scale == "link":
-            return values
-        eta = np.repeat(self.statistics.average_link[:, None], len(values), axis=1)
-        eta[output] += values
-        return self.model.loss.mean(eta)[output]
-
-    def _band(self, design: Array, values: Array, slots: slice, fit: Array, k: int) -> list[Array]:
-        assert self.posterior is not None
-        errors = self.posterior.block(slots), self.posterior.df
-        whole = self.style.band == "simultaneous"
-        low, high = intervals.band(design, values, *errors, self.style.level, whole)
-        return [self._scaled(end, k) for end in (np.minimum(low, fit), np.maximum(high, fit))]
-
-    def _show_rows(
-        self, axes: Any, feature: Feature, k: int, x: Array, effect: Any, keep: Any
-    ) -> None:
-        """The rug, and partial residuals."""
-        shown = x = x[self.sample][keep]
-        if feature.kind == "factor":
-            shown = x + np.random.default_rng(0).uniform(-0.15, 0.15, len(x))
-        else:
-            style = {"color": "black", "alpha": 0.3, "ms": 5, "mew": 0.5}
-            axes.plot(x, np.full(len(x), 0.012), "|", transform=axes.get_xaxis_transform(), **style)
-        if self.residuals is not None and len(x):
-            partial_residuals = effect(np.nan_to_num(x)) + self.residuals[k][keep]
-            low, high = axes.get_ylim()
-            dots(axes, shown, partial_residuals)
-            # Working residuals can be huge; they must not flatten the curve.
-            tail = 0.0 if self.model.loss.quadratic else 0.05
-            least, most = np.quantile(partial_residuals, [tail, 1 - tail])
-            pad = 0.06 * (max(high, most) - min(low, least))
-            axes.set_ylim(min(low, least - pad), max(high, most + pad))
-
-    def _finish(self, axes: Any, feature: Feature, title: str, output: int) -> None:
-        if self.style.scale == "link":
-            axes.axhline(0, color=FAINT, lw=0.6, ls=":", zorder=0)
-        axes.set_title(text(title), fontsize=10)
-        axes.set_ylabel(text(self._quantity(output)), fontsize=9)
-        _mark_axis(axes, feature)
+    heights: Heights
+    data: Data | None
 
     def _quantity(self, output: int) -> str:
-        spec, link = self.model.spec, self.model.loss.link_name
-        response = spec.response.label
-        if self.style.scale == "response":
-            modelled = spec.outputs or spec.classes[-1:]
-            return f"P({response} = {modelled[output]})" if modelled else f"mean {response}"
-        quantity = {"identity": response, "logit": "log odds"}.get(link, f"{link} {response}")
-        return f"{'slope of' if self.style.slopes else 'effect on'} {quantity}"
+        spec, loss, style = self.heights.model.spec, self.heights.model.loss, self.heights.style
+        response, link = spec.response.label, loss.link_name
+        if style.scale == "link":
+            quantity = {"identity": response, "logit": "log odds"}.get(link, f"{link} {response}")
+            return f"{'slope of' if style.slopes else 'effect on'} {quantity}"
+        offsets = [spec.features[f].label.removeprefix("np.") for f in spec.offsets]
+        if link == "log" and len(offsets) == 1 and offsets[0].startswith("log("):
+            return f"rate: {response} per unit of {offsets[0][4:-1]}"
+        modelled = spec.outputs or (spec.classes[-1:] if spec.trials is None else ())
+        quantity = f"P({response} = {modelled[output]})" if modelled else f"mean {response}"
+        quantity = "share of successes" if spec.trials is not None else quantity
+        return quantity + (" at offset 0" if offsets else "")
 
-    def line(self, j: int, axes: Any) -> None:
-        """A term of one variable."""
-        model, slopes, posterior = self.model, self.style.slopes, self.posterior
-        term, effect, shape = model.spec.terms[j], model.effects[j], model.pattern[j]
-        k, feature = term.output, model.spec.features[term.features[0]]
-        grid = np.union1d(effect.knots, np.linspace(effect.knots[0], effect.knots[-1], 120))
-        fit = effect.slope_design(grid) @ effect.values if slopes else effect(grid)
-        if posterior and shape != "zero" and (reference := posterior.effects[j]):
-            design = reference.slope_design(grid) if slopes else reference.design(grid).toarray()
-            ends = self._band(design, reference.values, posterior.slots[j], fit, k)
-            step = "post" if slopes else None
-            axes.fill_between(grid, *ends, color=INK, alpha=0.18, lw=0, step=step, zorder=2)
-        steps = "steps-post" if slopes or effect.stepped else "default"
-        axes.plot(grid, self._scaled(fit, k), color=INK, lw=1.8, drawstyle=steps, zorder=3)
-        if shape == "zero" and self.style.scale == "link" and self.residuals is None:
-            axes.set_ylim(-1, 1)
-        if self.frame is not None:
-            axis = self.frame.problem.terms[j].axis
-            # Under a numeric multiplier, a row's residual is not on the curve's scale.
-            keep = slice(None) if axis.by is None else axis.by[self.sample] == 1
-            self._show_rows(axes, feature, k, axis.x, effect, keep)
-        title = SHAPES[shape].meaning + (" (discovered)" if len(term.menu) > 1 else "")
-        if model.choice is not None and j in model.choice.undecided:
-            title = "undecided, so left out"
-        self._finish(axes, feature, f"{term.label}: {title}", k)
+    def _finish(self, axes: Any, panel: Panel, wide: bool = False) -> None:
+        low, high = axes.get_ylim()
+        if self.heights.style.scale == "link" and low < 0 < high:
+            axes.axhline(0, color=FAINT, lw=0.6, ls=":", zorder=0)
+        axes.set_title(text(textwrap.fill(panel.title, 110 if wide else 38)), fontsize=10)
+        axes.set_ylabel(text(textwrap.fill(self._quantity(panel.output), 40)), fontsize=9)
 
-    def contours(self, j: int, axes: Any) -> None:
+    def _rows(self, axes: Any, own: Subject, shown: Subject, places: Any, colour: str) -> Array:
+        """Draw the rug and the points, and return the heights to hold."""
+        model, style, data = self.heights.model, self.heights.style, self.data
+        if data is None or len(shown.axis.levels) > _MOST_NAMES:
+            return np.zeros(0)
+        rows, x = data.of(shown, own.fixed)
+        if shown.axis.kind == "factor":
+            x = places[x.astype(np.intp)]
+        else:
+            rug(axes, x, "black" if colour == FAINT else colour)
+        if not len(rows) or not style.residuals or style.slopes:
+            return np.zeros(0)
+        if style.scale == "link":
+            return data.residuals(axes, shown, rows, x, colour)
+        blocks = {b for b in model.live_blocks if model.spec.blocks[b].features}
+        alone = blocks <= set(shown.blocks) and set(model.live) <= set(shown.terms)
+        if not (alone and shown.fixed == own.fixed):
+            return np.zeros(0)
+        return data.responses(axes, shown, rows, x, colour)
+
+    def line(self, panel: Panel, axes: Any) -> None:
+        """Curves, lines or levels; one for each group."""
+        heights, style, count = self.heights, self.heights.style, len(panel.subjects)
+        crowded, lines, drawn, points = count > len(GROUP_COLOURS), [], [], [np.zeros(0)]
+        for g, own in enumerate(panel.subjects.values()):
+            shown = whole(own) if style.scale == "response" else own
+            x = heights.grid(own if shown.feature == own.feature else shown)
+            values = heights.of(shown, x)[: 1 if crowded else 3]
+            colour, levels = INK if crowded else GROUP_COLOURS[g], shown.axis.levels
+            places = x + (levels != () and not own.terms) * 0.6 * ((g + 0.5) / count - 0.5)
+            if levels and not own.terms:
+                if _by_size(panel):
+                    places = np.argsort(np.argsort(values[0], kind="stable")).astype(float)
+                    levels = tuple(levels[k] for k in np.argsort(places))
+                lines.append(_points(axes, places, values, colour))
+            else:
+                steps = style.slopes or any(heights.model.effects[j].stepped for j in shown.terms)
+                if len(values) > 1:
+                    look = {"color": colour, "alpha": 0.18, "lw": 0, "zorder": 2}
+                    axes.fill_between(x, *values[1:], step="post" if style.slopes else None, **look)
+                look = {"lw": 0.8, "alpha": 0.6} if crowded else {"lw": 1.8}
+                look |= {"drawstyle": "steps-post" if steps else "default"}
+                lines += axes.plot(x, values[0], color=colour, zorder=3, **look)
+            drawn.append(values)
+            if not crowded:
+                points.append(self._rows(axes, own, shown, places, colour if count > 1 else FAINT))
+        _frame_heights(axes, np.hstack(drawn), np.concatenate(points))
+        if not heights.model.loss.discrete or style.scale == "response":
+            low, high = np.sort(np.concatenate([axes.get_ylim(), *points]))[[0, -1]]
+            pad = 0.03 * (high - low) * (len(np.concatenate(points)) > 0)
+            axes.set_ylim(low - pad, high + pad)
+        if 1 < count <= len(GROUP_COLOURS):
+            look = {"fontsize": 8, "title_fontsize": 8, "frameon": False, "handlelength": 1.2}
+            axes.legend(lines, map(text, panel.subjects), title=text(panel.legend), **look)
+        if levels:
+            _name_places(axes, levels)
+        _mark_axis(axes, shown.axis)
+        self._finish(axes, panel, _is_wide(panel, heights))
+
+    def coefficients(self, panel: Panel, axes: Any) -> None:
+        """A term that has no one axis."""
+        model, sources = self.heights.model, self.heights.sources
+        posterior = sources.posterior if sources else None
+        table = coefficient_table(model, posterior, self.heights.style.level)
+        own = table[["estimate", "lower", "upper"]].to_numpy().T.reshape(3, *model.beta.shape)
+        own, names = (
+            own[:, panel.output, model.spec.spans[panel.number]],
+            model.spec.blocks[panel.number].names,
+        )
+        _points(axes, np.arange(len(names)), own, INK)
+        _name_places(axes, names)
+        self._finish(axes, panel, _is_wide(panel, self.heights))
+        axes.set_ylabel("coefficient", fontsize=9)
+
+    def contours(self, panel: Panel, axes: Any) -> None:
         """A term's first two variables, with any others at their median."""
-        term, effect = self.model.spec.terms[j], self.model.effects[j]
-        extent = effect.extent  # type: ignore[attr-defined]
+        model, j = self.heights.model, panel.number
+        extent = model.effects[j].extent  # type: ignore[attr-defined]
         sides = np.meshgrid(*(np.linspace(x.min(), x.max(), 60) for x in extent.T[:2]))
         grid = np.tile(extent[1], (sides[0].size, 1))
         grid[:, 0], grid[:, 1] = sides[0].ravel(), sides[1].ravel()
-        heights = self._scaled(effect(grid), term.output).reshape(sides[0].shape)
+        heights = model.effects[j](grid)
+        if self.heights.style.scale == "response":
+            eta = np.repeat(self.heights.statistics.average_link[:, None], len(grid), axis=1)
+            eta[panel.output] += heights
+            heights = model.loss.mean(eta)[panel.output]
         levels = np.unique(np.quantile(heights, np.linspace(0, 1, 11)))
         levels = levels if len(levels) > 1 else levels + np.array([-1.0, 1.0])
         norm = matplotlib.colors.BoundaryNorm(levels, 220)
-        filled = axes.contourf(*sides, heights, levels, cmap="Blues", norm=norm)
+        filled = axes.contourf(*sides, heights.reshape(60, 60), levels, cmap="Blues", norm=norm)
         bar = axes.figure.colorbar(filled, ax=axes, format="%.2g")
-        bar.set_label(text(self._quantity(term.output)), fontsize=9)
-        if self.frame is not None:
-            points = self.frame.problem.terms[j].axis.x[self.sample, :2]
+        bar.set_label(text(self._quantity(panel.output)), fontsize=9)
+        if self.data is not None:
+            problem = self.data.frame.problem
+            points = problem.terms[j].axis.x[thinned(problem.n), :2]
             axes.plot(*points.T, ".", color="black", ms=1.5, alpha=0.5)
-        meaning = SHAPES[self.model.pattern[j]].meaning
-        axes.set_title(text(f"{term.label}: jointly {meaning}"), fontsize=10)
-        names = [text(self.model.spec.features[f].label) for f in term.features]
+        axes.set_title(text(panel.title), fontsize=10)
+        names = [text(model.spec.features[f].label) for f in model.spec.terms[j].features]
         axes.set(xlabel=names[0], ylabel=names[1])
-
-    def _parametric(self, block: Block, span: slice, k: int, axes: Any) -> None:
-        """A straight line or a factor, centred like the curves."""
-        model, contrast, spec = self.model, block.main_contrast, self.model.spec
-        feature = spec.features[block.features[0]]
-        least, mean, most = self.statistics.ranges[span].T
-        levels = np.arange(len(feature.levels))
-        grid = np.linspace(least[0], most[0], 60) if contrast is None else levels
-        design = (grid[:, None] if contrast is None else contrast) - mean[None]
-        design = np.ones_like(design) if self.style.slopes else design
-        fit = design @ model.beta[k, span]
-        shown = low = high = self._scaled(fit, k)
-        if self.posterior and self.posterior.adjusted:
-            slots = slice(k * len(spec.names) + span.start, k * len(spec.names) + span.stop)
-            low, high = self._band(design, self.posterior.beta[k, span], slots, fit, k)
-        if contrast is None:
-            axes.fill_between(grid, low, high, color=INK, alpha=0.18, lw=0, zorder=2)
-            axes.plot(grid, shown, color=INK, lw=1.8, zorder=3)
-        else:
-            size = min(1.0, (_MOST_TICKS / len(grid)) ** 0.35)
-            axes.vlines(grid, low, high, color=INK, lw=1.5 * size**2, zorder=3)
-            axes.plot(grid, shown, "o", color=INK, ms=5 * size, zorder=3)
-            axes.set_xlim(-0.5, len(grid) - 0.5)
-        if self.frame is not None:
-            x = self.frame.rows.filled(block.features[0])
-            effect = partial(np.interp, xp=grid, fp=fit)
-            self._show_rows(axes, feature, k, x, effect, slice(None))
-        title = f"{spec.with_output(block.term, k)}: {'straight' if contrast is None else 'factor'}"
-        self._finish(axes, feature, title, k)
-
-    def _jobs(self) -> dict[str, tuple[Callable[[Any], None], bool]]:
-        """For each term that has a picture: how to draw it, and whether it has any effect."""
-        model, spec = self.model, self.model.spec
-        jobs: dict[str, tuple[Callable[[Any], None], bool]] = {}
-        for j, (term, effect) in enumerate(zip(spec.terms, model.effects, strict=True)):
-            if picture := effect.picture(self.style.slopes):
-                jobs[term.label] = partial(getattr(self, picture), j), model.pattern[j] != "zero"
-        for block, span in zip(spec.blocks, spec.spans, strict=True):
-            is_line = block.main_contrast is None
-            drawable = len(block.names) == 1 if is_line else not self.style.slopes
-            if len(block.features) == 1 and block.names and drawable and not block.indicator:
-                for k, beta in enumerate(model.beta):
-                    draw = partial(self._parametric, block, span, k)
-                    jobs[spec.with_output(block.term, k)] = draw, bool(beta[span].any())
-        return jobs
 
     def figure(self, terms: str | Sequence[str] | None) -> Figure:
         """Draw the chosen terms."""
-        jobs, outputs, columns = self._jobs(), len(self.model.beta), None
-        names = list(jobs) if terms is None else [terms] if isinstance(terms, str) else list(terms)
+        model, columns = self.heights.model, None
+        known, outputs = panels_of(model, self.heights.style.slopes), len(model.beta)
+        names = [name for name, panel in known.items() if panel.listed]
+        names = names if terms is None else [terms] if isinstance(terms, str) else list(terms)
         for name in names:
-            if name not in jobs:
-                hint = f"{suggestion(name, jobs)} The model has {listing(jobs)}."
+            if name not in known:
+                hint = f"{suggestion(name, known)} The model has {listing(known)}."
                 raise InputError(f"There is no term {name!r} to plot.{hint}")
         if terms is None and len(names) > 12:
-            names = [name for name in names if jobs[name][1]] or names[:12]
+            names = [name for name in names if known[name].live] or names[:12]
         if not names:
-            raise InputError(
-                "The model has no curve or main effect to plot; see plot_diagnostics()."
-            )
-        shown = names if terms is not None else names[:_MOST_PANELS]
+            raise InputError("The model has no term to plot; see plot_diagnostics().")
+        shown = [known[name] for name in (names if terms is not None else names[:_MOST_PANELS])]
         if 1 < outputs <= 5 and terms is None:
             columns = 4 if outputs == 2 and len(shown) > 6 else outputs
-        figure, axes = panels(len(shown), columns)
-        for name, each in zip(shown, axes, strict=True):
-            jobs[name][0](each)
+        wide = [k for k, panel in enumerate(shown) if _is_wide(panel, self.heights)]
+        figure, axes = panels(len(shown), columns, wide=wide)
+        for panel, each in zip(shown, axes, strict=True):
+            getattr(self, panel.picture)(panel, each)
         if len(shown) < len(names):
             title = f"The first {len(shown)} of {len(names)} terms; choose others with terms="
             figure.suptitle(title, fontsize=10)
         return figure
+
+
+def _is_wide(panel: Panel, heights: Heights) -> bool:
+    if panel.picture == "coefficients":
+        return len(heights.model.spec.blocks[panel.number].names) > _NARROW_LEVELS
+    return any(len(each.axis.levels) > _NARROW_LEVELS for each in panel.subjects.values())
+
+
+def _by_size(panel: Panel) -> bool:
+    """Whether a factor's levels are many, and in no order but the alphabet's."""
+    levels = next(iter(panel.subjects.values())).axis.levels
+    names = [level for level in levels if isinstance(level, str)]
+    unordered = len(names) == len(levels) and names[:-1] == sorted(names[:-1])
+    return len(panel.subjects) == 1 and len(levels) > (_NARROW_LEVELS if unordered else _MOST_NAMES)

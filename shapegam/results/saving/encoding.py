@@ -1,6 +1,8 @@
 """Values to JSON and back: records by the schema, and arrays, losses and expressions by hand."""
 
 import base64
+import math
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,15 +16,17 @@ from shapegam.losses import Loss, restore_loss
 from shapegam.results.saving.schema import RECORDS, attributes
 from shapegam.terms.effect import Effect
 
-_LONGEST_LIST = 50_000  # numbers; more are packed, which is half the size and far faster
+_LONGEST_LIST = 2_000  # numbers; more are packed, which is far smaller and faster
 _TRANSFORMS = {name: function.__patsy_stateful_transform__ for name, function in TRANSFORMS.items()}
 
 
 def encode(value: Any) -> Any:
     """The value as what `json` can write."""
     if isinstance(value, np.ndarray) and value.size > _LONGEST_LIST and value.dtype == float:
-        packed = base64.b64encode(value.astype("<f8").tobytes()).decode()
-        return {"type": "doubles", "shape": value.shape, "base64": packed}
+        # All the first bytes, then all the second and so on, which makes long runs of zeros.
+        planes = np.ascontiguousarray(value, "<f8").reshape(-1, 1).view(np.uint8).T.tobytes()
+        packed = base64.b64encode(zlib.compress(planes)).decode()
+        return {"type": "packed", "shape": value.shape, "base64": packed}
     if isinstance(value, np.ndarray):
         dtype = "bool" if value.dtype == bool else "float"
         flat = value.astype(dtype).ravel().tolist()
@@ -89,6 +93,16 @@ def decode(value: Any, functions: Mapping[str, Any]) -> Any:
         dtype = {"bool": bool, "float": float}[value["dtype"]]
         return np.array(value["values"], dtype).reshape(value["shape"])
     fields = {name: decode(item, functions) for name, item in value.items() if name != "type"}
+    if kind == "packed":
+        most = 8 * math.prod(fields["shape"])
+        planes = zlib.decompressobj().decompress(base64.b64decode(fields["base64"]), most)
+        return (
+            np.frombuffer(planes, np.uint8)
+            .reshape(8, -1)
+            .T.copy()
+            .view("<f8")
+            .reshape(fields["shape"])
+        )
     if kind == "doubles":
         return np.frombuffer(base64.b64decode(fields["base64"]), "<f8").reshape(fields["shape"])
     if kind == "float":

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from shapegam.results.model import Model
 from shapegam.results.saving.encoding import decode, encode
 from shapegam.results.saving.migrations import MIGRATIONS
 from shapegam.results.saving.schema import VERSION
+
+_DAMAGE = ValueError, KeyError, TypeError, AttributeError, SyntaxError, RecursionError, zlib.error
 
 
 def _checksum(content: Any) -> str:
@@ -58,7 +61,7 @@ def load(file: str | os.PathLike[str], functions: Mapping[str, Any]) -> tuple[Mo
             raise ValueError("it holds no model")
     except ShapeGAMError:
         raise
-    except (ValueError, KeyError, TypeError, AttributeError, SyntaxError, RecursionError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{file} is damaged or is not a shapegam model ({error}). Save the model again."
         ) from error

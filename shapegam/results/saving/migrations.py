@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from shapegam.inference.posterior import differenced
+from shapegam.results.saving.encoding import decode, encode
+from shapegam.support.arrays import spans
+
 Record = dict[str, Any]
 
 
@@ -52,5 +56,32 @@ def _add_kinds(model: Record, inference: Record) -> None:
             posterior["verdict"]["rule"] = "classes"
 
 
+def _add_root(model: Record, inference: Record) -> None:
+    """Version 3 held the posterior's whole covariance, and no column's range."""
+    spec, ranges = model["spec"], decode(inference["statistics"]["ranges"], {})
+    places = zip(spec["terms"], model["curves"], strict=True)
+    seen = [(t["features"], decode(c["knots"], {})) for t, c in places if c["type"] == "Curve"]
+    blocks = zip(spec["blocks"], spans(len(b["names"]) for b in spec["blocks"]), strict=True)
+    seen += [(b["features"], ranges[span]) for b, span in blocks if not b["indicator"]]
+    extents: dict[str, Any] = {}
+    for features, x in (each for each in seen if len(each[0]) == 1):
+        feature = spec["features"][features[0]]
+        name = next(iter(feature["expression"]["columns"]), "")
+        if feature["expression"]["source"] == f"Q({name!r})" and feature["kind"] != "factor":
+            x = np.append(x, extents.get(name, ()))
+            extents[name] = x.min(), x.max()
+    model["extents"] = encode(extents)
+    if posterior := inference["posterior"]:
+        covariance, loadings = (decode(posterior.pop(k), {}) for k in ("covariance", "loadings"))
+        scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+        spectrum, axes = np.linalg.eigh(np.nan_to_num(covariance / scale / scale[:, None]))
+        root = scale[:, None] * axes * np.sqrt(np.maximum(spectrum, 0))
+        root = root if loadings is None else loadings @ root
+        sizes = (curve["values"]["shape"][0] for curve in posterior["curves"] if curve)
+        slots = spans(sizes, int(np.prod(posterior["beta"]["shape"])))
+        posterior["root"], posterior["shift"] = encode(differenced(root, slots)), None
+        posterior["likelihoods"] = posterior["knot_rows"] = [None] * len(posterior["curves"])
+
+
 # The first takes version 1 to 2.
-MIGRATIONS = (_add_noise, _add_kinds)
+MIGRATIONS = (_add_noise, _add_kinds, _add_root)

@@ -17,18 +17,20 @@ from shapegam.selection.choose import Choice, Margin
 from shapegam.terms.curve import Curve
 from shapegam.terms.effect import Effect
 from shapegam.terms.planes import Planes
+from shapegam.terms.priors import Likelihood
 
-VERSION = 3
+VERSION = 4
 
 _MODEL = """spec family=loss options labels=pattern beta curves=effects aliased deviance objective
-    nobs incomplete unweighted converged violation choice notes penalty"""
+    nobs incomplete unweighted converged violation choice notes penalty extents"""
 _SPEC = """formula response classes outputs features blocks terms offsets dotted weights groups
     smooth freq_weights trials lacking unnamed"""
 _TERM = """kind label function features menu by level centred output extrapolate columns smooth
     knots sp may_escape"""
 _CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
     margins misfits undecided mixed twins"""
-_POSTERIOR = """beta curves=effects covariance loadings own beta_variance beta_df df adjusted
+_POSTERIOR = """beta curves=effects likelihoods knot_rows shift root own
+    beta_variance beta_df df adjusted
     verdict dispersion"""
 
 RECORDS: dict[str, tuple[type, str]] = {
@@ -46,6 +48,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Stored": (Stored, "statistics posterior tests"),
     "Statistics": (Statistics, "edf total_edf dispersion loglik null_deviance average_link ranges"),
     "Posterior": (Posterior, _POSTERIOR),
+    "Likelihood": (Likelihood, "whiten y shape"),
     "TermTest": (TermTest, "p_effect p_shape violation violation_at"),
     "Verdict": (Verdict, "rule ratio variable=term column clusters"),
 }

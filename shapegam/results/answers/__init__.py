@@ -1,0 +1,1 @@
+"""What analysts report: effects, slopes, contrasts and inversions, each with its interval."""

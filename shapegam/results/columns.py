@@ -1,0 +1,91 @@
+"""A model as a function of the table's own numeric columns, through every expression of them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from shapegam.errors import InputError, listing, suggestion
+from shapegam.formula.column import Column
+from shapegam.formula.expressions import Expression
+from shapegam.formula.features import Feature
+from shapegam.formula.rows import Rows
+from shapegam.formula.spec import Spec
+from shapegam.formula.table import Table
+from shapegam.results.model import Model
+from shapegam.support.arrays import Array
+
+
+def holders(spec: Spec, name: str) -> list[int]:
+    """The features that are computed from a column."""
+    return [f for f, feature in enumerate(spec.features) if name in feature.expression.columns]
+
+
+def pieces(spec: Spec, features: Iterable[int], whole: bool) -> tuple[list[int], list[int]]:
+    """The blocks and the terms that hold any of these features, or if `whole` no others."""
+    chosen = set(features)
+
+    def counts(own: set[int | None]) -> bool:
+        return bool(own & chosen) and (not whole or own <= {None, *chosen})
+
+    blocks = [b for b, block in enumerate(spec.blocks) if counts({*block.features})]
+    return blocks, [j for j, term in enumerate(spec.terms) if counts({*term.features, term.by})]
+
+
+def _kind(spec: Spec, name: str) -> str | None:
+    """The kind of a column that the model reads as a number, a date or a duration."""
+    for feature in (spec.features[f] for f in holders(spec, name)):
+        kind = feature.expression.forms.get(name, (feature.kind,))[0]
+        if feature.kind != "factor" and kind in ("number", "date", "duration"):
+            return kind
+    return None
+
+
+def as_feature(spec: Spec, name: str) -> Feature:
+    """A numeric column of the model, as a feature of its own."""
+    if kind := _kind(spec, name):
+        return Feature(Expression(name, f"Q({name!r})", (name,)), kind)
+    if holders(spec, name):
+        raise InputError(f"{name} is a factor in this model. Use effect() or contrast() for it.")
+    known = dict.fromkeys(c for feature in spec.features for c in feature.expression.columns)
+    hint = f"{suggestion(name, known)} It has {listing(known)}."
+    raise InputError(f"The model has no predictor {name!r}.{hint}")
+
+
+def values_of(rows: Rows, name: str) -> Array:
+    """A numeric column's values in these rows."""
+    features = {f: rows.spec.features[f] for f in holders(rows.spec, name)}
+    bare = (f for f, each in features.items() if each.expression.bare and each.kind != "factor")
+    if (f := next(bare, None)) is not None:
+        return rows.raw(f)
+    return as_feature(rows.spec, name).encode(Table.of({name: rows.column(name)}))
+
+
+def moved(rows: Rows, name: str, values: Array, features: Iterable[int]) -> Rows:
+    """The rows with these features computed from other values of a numeric column."""
+    spec, known = rows.spec, {}
+    for f in features:
+        expression = spec.features[f].expression
+        zone = expression.forms.get(name, ("",))[-1] or None
+        columns = {name: Column(values, as_feature(spec, name).kind, zone=zone)}
+        columns |= {other: rows.column(other) for other in expression.columns if other != name}
+        known[f] = spec.features[f].encode(Table.of(columns))
+    return rows.with_features(known)
+
+
+def extents(rows: Rows) -> dict[str, tuple[float, float]]:
+    """The least and the largest value of each numeric column."""
+    found: dict[str, tuple[float, float]] = {}
+    for f, feature in enumerate(rows.spec.features):
+        for name in feature.expression.columns if feature.kind != "factor" else ():
+            if feature.expression.bare or _kind(rows.spec, name):
+                values = rows.raw(f) if feature.expression.bare else values_of(rows, name)
+                values = values[np.isfinite(values)]
+                found |= {name: (float(values.min()), float(values.max()))} if len(values) else {}
+    return found
+
+
+def extent(model: Model, name: str) -> tuple[float, float]:
+    """A numeric column's training range."""
+    if name not in model.extents:
+        raise InputError(f"This model's file lacks the range of {name}. Fit the model again.")
+    return model.extents[name]

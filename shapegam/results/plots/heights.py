@@ -1,0 +1,151 @@
+"""The numbers that a panel draws, from the code that predicts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shapegam.errors import InputError, check_choice
+from shapegam.inference.uncertainty import Statistics
+from shapegam.results import columns
+from shapegam.results.answers.effects import parametric_interval
+from shapegam.results.intervals import mean_interval
+from shapegam.results.linear import Linear
+from shapegam.results.model import Model
+from shapegam.results.source import Source, Sources
+from shapegam.results.subjects import Subject
+from shapegam.support.arrays import Array
+
+_GRID = 121
+
+
+@dataclass(frozen=True)
+class Style:
+    """The options of `Fit.plot`."""
+
+    band: str | None
+    level: float
+    scale: str
+    slopes: bool
+    residuals: bool
+
+    def __post_init__(self) -> None:
+        check_choice("band", self.band, ("pointwise", "simultaneous", None))
+        check_choice("scale", self.scale, ("link", "response"))
+        if self.slopes and self.scale != "link":
+            raise InputError("slopes=True needs scale='link', the scale on which the shapes hold.")
+
+
+def whole(subject: Subject) -> Subject:
+    """With every other part of the model that its variable moves, for the response scale.
+
+    A factor that they need besides is at its average.
+    """
+    model, spec, names = subject.model, subject.model.spec, subject.axis.expression.columns
+    sources = {f: each.expression.source for f, each in enumerate(spec.features)}
+    varied = {f for f in sources if sources[f] == subject.axis.expression.source}
+    if len(names) == 1 and names[0] in model.extents and subject.axis.kind != "factor":
+        related = {f for f in sources if spec.features[f].expression.columns == names}
+        related = {f for f in related - set(spec.offsets) if _between_values(model, f)}
+        if subject.feature is None or related != varied:
+            subject = replace(subject, axis=columns.as_feature(spec, names[0]), feature=None)
+            varied = related
+    fixed = AVERAGES(model, subject, varied) | subject.fixed
+    blocks, terms = columns.pieces(spec, {*varied, *fixed}, whole=True)
+    terms = [j for j in terms if len(spec.terms[j].features) == 1 and not spec.terms[j].columns]
+    terms = [j for j in terms if spec.terms[j].features[0] in varied]
+    return replace(subject, blocks=blocks, terms=terms, fixed=fixed)
+
+
+def AVERAGES(model, subject, varied):
+    return {}
+
+
+def _between_values(model: Model, f: int) -> bool:
+    """Whether a feature has a value at any number, as a condition has and C(x) has not."""
+    return all(isinstance(level, bool) for level in model.spec.features[f].levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Heights:
+    """Without `sources` there are no bands."""
+
+    model: Model
+    sources: Sources | None
+    statistics: Statistics
+    style: Style
+
+    def grid(self, subject: Subject) -> Array:
+        """Places across a subject's range, with the knots of its curves."""
+        model, x = self.model, subject.grid(self.statistics, _GRID)
+        if subject.feature is None or subject.axis.kind == "factor":
+            return x
+        return np.union1d(x, np.concatenate([x, *(model.effects[j].knots for j in subject.terms)]))
+
+    def _source(self, terms: list[int]) -> Source | None:
+        if self.sources is None or not (terms or self.sources.posterior.adjusted):
+            return None
+        posterior, together = self.sources.posterior, self.style.band == "simultaneous"
+        return self.sources.source(self.style.level, terms, together and not posterior.unknown)
+
+    def _fit(self, subject: Subject, x: Array) -> Array:
+        live = [j for j in subject.terms if j in self.model.live]
+        return self.model.part(subject.rows(x), subject.blocks, live)
+
+    def of(self, subject: Subject, x: Array) -> Array:
+        """The fit at x, followed by the ends of its band if it has one."""
+        if self.style.slopes:
+            return self._slopes(subject, x)
+        if self.style.scale == "response":
+            return self._response(subject, x)
+        if (source := self._source(subject.terms)) is None:
+            return self._fit(subject, x)[[subject.output]]
+        linear, base = subject.at(source, x), 0.0
+        if subject.blocks and subject.axis.kind != "factor":  # a line's band turns about its mean
+            mean = source.parametric(subject.mean_columns(self.statistics)).only(subject.output)
+            linear, base = linear - mean, mean.estimate[0, 0]
+        return self._banded(source, subject, linear) + base
+
+    def _banded(self, source: Source, subject: Subject, linear: Linear) -> Array:
+        if self.style.band == "simultaneous" and source.draws:
+            return source.simultaneous(linear)[:, 0]
+        return (
+            source.interval(linear)[:, 0] if subject.terms else parametric_interval(source, linear)
+        )
+
+    def _slopes(self, subject: Subject, x: Array) -> Array:
+        """To the right of each place, bar the last."""
+        if any(self.model.effects[j].stepped for j in subject.terms):
+            raise InputError("A step function has no slope to plot. Fit it with smooth=True.")
+        gaps = np.diff(x) if len(x) > 1 else np.ones(1)
+        near = x + 1e-3 * np.append(gaps, -gaps[-1])[: len(x)]
+        if (source := self._source(subject.terms)) is None:
+            return (self._fit(subject, near) - self._fit(subject, x))[[subject.output]] / (near - x)
+        rises = subject.at(source, near) - subject.at(source, x)
+        return self._banded(source, subject, rises * (1 / (near - x)))
+
+    def _response(self, subject: Subject, x: Array) -> Array:
+        """The rest of the model is at its average, and the offset at zero."""
+        model, means = self.model, self.statistics.ranges[None, :, 1]
+        others, level = (
+            means - subject.mean_columns(self.statistics),
+            np.zeros((len(model.beta), 1)),
+        )
+        uncentred = {j for j in model.live if not _has_mean_zero(model, j)}
+        if uncentred and uncentred.isdisjoint(subject.terms):
+            level = self.statistics.average_link[:, None] - model.beta @ means.T
+        smooth = (
+            [j for j, e in enumerate(self.sources.posterior.effects) if e] if self.sources else []
+        )
+        if (source := self._source(smooth)) is None:
+            eta = self._fit(subject, x) + model.beta @ others.T + level
+            return model.loss.responses(eta)[[subject.output]]
+        links = source.part(subject.rows(x), subject.blocks, subject.terms) + source.parametric(
+            others
+        )
+        together = self.style.band == "simultaneous" and source.draws is not None
+        return mean_interval(source, links.plus(level), together)[:, subject.output]
+
+
+def _has_mean_zero(model: Model, j: int) -> bool:
+    term = model.spec.terms[j]
+    return term.centred and (term.by is None or term.level is not None)

@@ -1,0 +1,129 @@
+"""Which panels a fit has."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from shapegam.formula.spec import Block
+from shapegam.results import columns
+from shapegam.results.model import Model
+from shapegam.results.subjects import Subject, term_subjects
+from shapegam.terms.shapes import SHAPES
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """`picture` is "line", "contours" or "coefficients".
+
+    A line has a subject for each name in its legend; the others are of term or block `number`.
+    One that is not `listed` is part of another, and is drawn only if asked for.
+    """
+
+    picture: str
+    title: str
+    output: int
+    live: bool
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    legend: str = ""
+    number: int = 0
+    listed: bool = True
+
+
+def _meaning(model: Model, j: int) -> str:
+    if model.choice is not None and j in model.choice.undecided:
+        return "undecided, so left out"
+    discovered = len(model.spec.terms[j].menu) > 1
+    return SHAPES[model.pattern[j]].meaning + (" (discovered)" if discovered else "")
+
+
+def _of_terms(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict[str, Panel]:
+    spec, found = model.spec, {}
+    groups: dict[str, dict[str, int]] = {}
+    for j, (term, effect) in enumerate(zip(spec.terms, model.effects, strict=True)):
+        picture, live, meaning = (
+            effect.picture(slopes),
+            model.pattern[j] != "zero",
+            _meaning(model, j),
+        )
+        if picture == "contours":
+            title = f"{term.label}: jointly {meaning}"
+            found[term.label] = Panel(picture, title, term.output, live, number=j)
+        if picture != "line":
+            continue
+        if term.by is not None and term.level is not None:
+            by, ending = spec.features[term.by], spec.with_output("", term.output)
+            level = str(by.levels[term.level])
+            name = term.label.removesuffix(f"[{level}]{ending}") + ending
+            groups.setdefault(name, {})[level] = j
+            found.setdefault(name, Panel(picture, "", term.output, True, legend=by.label))
+        elif term.by is not None:
+            meaning += f", at {spec.features[term.by].label} = 1"
+        title, own = f"{term.label}: {meaning}", {"": subjects[term.label]}
+        found[term.label] = Panel(picture, title, term.output, live, own, listed=term.level is None)
+    for name, members in groups.items():
+        meanings = {level: _meaning(model, j) for level, j in members.items()}
+        alike = len(set(meanings.values())) == 1
+        title = f"{name}: {next(iter(meanings.values())) if alike else 'shapes differ'}"
+        names = (level if alike else f"{level}: {model.pattern[j]}" for level, j in members.items())
+        own = dict(
+            zip(names, (subjects[spec.terms[j].label] for j in members.values()), strict=True)
+        )
+        live = any(model.pattern[j] != "zero" for j in members.values())
+        found[name] = replace(found[name], title=title, subjects=own, live=live)
+    return found
+
+
+def _interaction(model: Model, block: Block, k: int) -> tuple[dict[str, Subject], str] | None:
+    """Two variables with their main effects: one on the axis, and a few values of the other."""
+    spec = model.spec
+    if len(block.features) != 2:
+        return None
+    along, across = sorted(block.features, key=lambda f: -len(spec.features[f].levels) or -np.inf)
+    axis, other = spec.features[along], spec.features[across]
+    names = axis.expression.columns
+    if other.kind == "factor":
+        values = np.arange(float(len(other.levels)))
+    elif other.expression.bare and other.expression.columns[0] in model.extents:
+        values = np.linspace(*model.extents[other.expression.columns[0]], 3)
+    else:
+        return None
+    if axis.kind != "factor" and (len(names) != 1 or names[0] not in model.extents):
+        return None
+    blocks = columns.pieces(spec, block.features, whole=True)[0]
+    subject = Subject(model, axis, along, blocks, [], k)
+    if axis.kind != "factor":
+        subject = replace(subject, axis=columns.as_feature(spec, names[0]), feature=None)
+    labels = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in other.shown(values))
+    pairs = zip(labels, values.tolist(), strict=True)
+    return {label: replace(subject, fixed={across: value}) for label, value in pairs}, other.label
+
+
+def _of_blocks(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict[str, Panel]:
+    spec, found = model.spec, {}
+    crossed = {f for block in spec.blocks if len(block.features) > 1 for f in block.features}
+    for b, block in enumerate(spec.blocks):
+        for k in range(
+            len(model.beta) if block.features and block.names and not block.indicator else 0
+        ):
+            name, live = spec.with_output(block.term, k), bool(model.beta[k, spec.spans[b]].any())
+            if len(block.features) == 1 and name in subjects and subjects[name].blocks == [b]:
+                what = "straight" if len(block.names) == 1 else "curve"
+                what = "factor" if block.main_contrast is not None else what
+                what += ", main effect only" if block.features[0] in crossed else ""
+                panel = Panel("line", f"{name}: {what}", k, live, {"": subjects[name]})
+            elif lines := _interaction(model, block, k):
+                panel = Panel("line", f"{name}, with main effects", k, live, *lines)
+            else:
+                panel = Panel("coefficients", f"{name}: coefficients", k, live, number=b)
+            if not slopes or any(each.axis.kind != "factor" for each in panel.subjects.values()):
+                found[name] = panel
+    return found
+
+
+def panels_of(model: Model, slopes: bool) -> dict[str, Panel]:
+    """Every term that has a picture, or whose slope has one, by name."""
+    subjects = term_subjects(model)
+    terms = _of_terms(model, subjects, slopes)
+    blocks = _of_blocks(model, subjects, slopes)
+    # A curve by a factor and the interaction of the same two have one name.
+    return terms | {name + " " * (name in terms): panel for name, panel in blocks.items()}
