@@ -1,0 +1,162 @@
+"""The linear predictors in SQL. `formula/rows.py` and `Model.link` are what this follows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from shapegam.errors import InputError
+from shapegam.formula.spec import Block, ShapeTerm
+from shapegam.results.model import Model
+from shapegam.results.sql import nodes as q
+from shapegam.results.sql.engines import Engine
+from shapegam.results.sql.features import Encoded
+from shapegam.results.sql.nodes import Node, Untranslatable
+from shapegam.results.sql.pieces import Pieces
+from shapegam.support.arrays import Array
+from shapegam.terms.effect import Effect
+
+
+class Predictor:
+    """Its SQL assumes a row that has a prediction. `guarded` gives the other rows NULL."""
+
+    def __init__(self, model: Model, engine: Engine) -> None:
+        self.model, self.spec, self.engine = model, model.spec, engine
+        self._features: dict[int, Encoded] = {}
+        self._voids: list[Node] = []
+
+    def link(self, output: int) -> Node:
+        """One linear predictor."""
+        model, spec = self.model, self.spec
+        blocks = ((spec.blocks[b], model.beta[output, spec.spans[b]]) for b in model.live_blocks)
+        parts = [self._block(block, beta) for block, beta in blocks]
+        grouped: dict[int, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
+        for term, effect in ((spec.terms[j], model.effects[j]) for j in model.live):
+            if term.output == output:
+                sql = self._term(term, effect)
+                plain = term.by is None or term.level is None
+                (parts if plain else grouped[term.by or 0][term.level or 0]).append(sql)
+        for by, curves in grouped.items():
+            parts.append(self._features[by].by_level({k: q.total(v) for k, v in curves.items()}))
+        parts += [
+            self._feature(f, f"offset({spec.features[f].label})").number for f in spec.offsets
+        ]
+        return q.total(parts)
+
+    def guarded(self, sql: Node) -> Node:
+        """NULL where `predict` gives NaN or refuses the row, given the links made so far."""
+        names: dict[str, str] = {}
+        for name in (c for f in self._features for c in self.spec.features[f].expression.columns):
+            if (other := names.setdefault(name.lower(), name)) != name:
+                raise InputError(
+                    f"SQL may not tell the columns {other!r} and {name!r} apart. Rename one."
+                )
+        voids = [void for each in self._features.values() for void in each.voids] + self._voids
+        # By their text, since sqlglot's own equality may ignore case.
+        distinct = {void.sql(self.engine.dialect): void for void in voids}
+        return q.case([(void, q.NULL) for void in distinct.values()], sql)
+
+    def _feature(self, index: int, term: str) -> Encoded:
+        if index not in self._features:
+            try:
+                self._features[index] = Encoded(self.engine, self.spec.features[index])
+            except Untranslatable as error:
+                raise _refusal(term, str(error)) from None
+        return self._features[index]
+
+    def _filled(self, each: Encoded) -> Node:
+        return each.or_else(each.number, each.feature.fill or 0.0)
+
+    def _block(self, block: Block, beta: Array) -> Node:
+        features = [self._feature(f, block.term) for f in block.features]
+        if block.indicator:
+            return q.case([(features[0].missing, beta[0])], 0)
+        widths = [
+            c.shape[1] if c is not None else f.basis.coefficients.shape[2] if f.basis else 1
+            for f, c in zip(features, block.contrasts, strict=True)
+        ]
+        table = beta.reshape(widths, order="F")  # the first feature's columns vary fastest
+        for axis, contrast in enumerate(block.contrasts):
+            if contrast is not None:
+                moved = np.moveaxis(table, axis, 0)
+                decoded = contrast @ moved.reshape(len(moved), -1)
+                table = np.moveaxis(decoded.reshape(-1, *moved.shape[1:]), 0, axis)
+        factors = [k for k, contrast in enumerate(block.contrasts) if contrast is not None]
+        factors.sort(key=lambda k: table.shape[k])  # the longest is then a table of constants
+        axes = factors + [k for k, each in enumerate(features) if each.basis]
+        numbers = [k for k in range(len(features)) if k not in axes]
+        table = table.transpose(axes + numbers).reshape([table.shape[k] for k in axes])
+        coefficient = _contracted(table, [features[k] for k in axes])
+        return reduce(q.multiply, [self._filled(features[k]) for k in numbers], coefficient)
+
+    def _term(self, term: ShapeTerm, effect: Effect) -> Node:
+        """A shape term, bar the choice among the levels of `by`."""
+        name = f"{term.function}({term.label})"
+        features = [self._feature(f, name) for f in term.features]
+        by = None if term.by is None else self._feature(term.by, name)
+        if term.extrapolate == "raise":
+            self._voids.append(self._outside(term, effect, features[0], by))
+        if len(features) == 1 and features[0].feature.levels:
+            codes = np.arange(len(features[0].feature.levels), dtype=float)
+            codes = np.clip(codes, *effect.knots[[0, -1]]) if term.extrapolate == "flat" else codes
+            sql = features[0].by_level(dict(enumerate(map(q.number, effect(codes)))))
+        else:
+            table = effect.table([each.feature.label for each in features], (), term.extrapolate)
+            if table["kind"] not in _EFFECTS:
+                raise _refusal(name, "its effect is neither a curve nor a set of planes")
+            sql = _EFFECTS[table["kind"]](self.engine, table, [each.number for each in features])
+            sql = q.case([(f.missing, 0) for f in features if f.feature.fill is not None], sql)
+        return sql if by is None or term.level is not None else q.multiply(sql, self._filled(by))
+
+    def _outside(self, term: ShapeTerm, effect: Effect, x: Encoded, by: Encoded | None) -> Node:
+        """The rows that extrapolate="raise" refuses."""
+        low, high = effect.knots[[0, -1]]
+        ends = map(self.engine.exact, (low - 1e-9 * (high - low), high + 1e-9 * (high - low)))
+        tests = [q.either(q.less(x.number, next(ends)), q.greater(x.number, next(ends)))]
+        if x.feature.fill is not None:
+            tests.append(q.negation(x.missing))
+        if by is not None:
+            size = (
+                self._filled(by) if term.level is None else by.by_level({term.level: q.number(1)})
+            )
+            tests.append(q.unequal(size, 0))
+        return reduce(q.both, tests)
+
+
+def _refusal(term: str, reason: str) -> InputError:
+    return InputError(f"The term {term} cannot be written in SQL, because {reason}.")
+
+
+def _contracted(table: Array, features: Sequence[Encoded]) -> Node:
+    """A table with an axis for each factor, then for each basis, read in each row."""
+    if not features:
+        return q.number(float(table))
+    first, *rest = features
+    if first.basis and not rest:
+        return first.times(table)
+    entries = {k: _contracted(row, rest) for k, row in enumerate(table) if row.any()}
+    if not first.basis:
+        return first.by_level(entries)
+    return q.total([q.multiply(first.times(np.eye(len(table))[k]), v) for k, v in entries.items()])
+
+
+def _curve(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
+    knots, lines = table["x"], np.column_stack([table["value"], table["slope"]])
+    if table["extrapolate"] == "flat":
+        knots, lines = np.append(knots[0], knots), np.vstack([[lines[0, 0], 0.0], lines])
+    return Pieces(x[0], knots[1:], knots, lines[:, :, None]).times(engine, np.ones(1))
+
+
+def _planes(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
+    knots, slopes, heights = (table[key].reshape(-1, len(x)) for key in ("x", "slope", "value"))
+    centre = knots.mean(axis=0)  # about which few digits cancel
+    heights = heights[:, 0] + np.sum(slopes * (centre - knots), axis=1)
+    away = list(map(q.shifted, x, centre))
+    rows = np.unique(np.column_stack([heights, slopes]), axis=0).tolist()
+    planes = [q.total([q.number(row[0]), *map(q.multiply, row[1:], away)]) for row in rows]
+    return engine.extreme(table["kind"] == "max_plane", planes)
+
+
+_EFFECTS = {"curve": _curve, "max_plane": _planes, "min_plane": _planes}
