@@ -111,9 +111,10 @@ class Engine:
 
     def calendar(self, part: str, days: Node) -> Node:
         """The year, month, day or dayofyear of a whole number of days since 1970."""
-        day = exp.DateAdd(
-            this=cast(_EPOCH, "date"), expression=cast(days, "int"), unit=exp.var("DAY")
-        )
+        start, days = cast(_EPOCH, "date"), cast(days, "int")
+        day = exp.DateAdd(this=start, expression=days, unit=exp.var("DAY"))
+        if self.dialect in ("duckdb", "postgres"):
+            day = q.add(start, days)
         if part == "dayofyear" and self.dialect in ("mysql", "spark", "snowflake"):
             return cast(call("DAYOFYEAR", day))
         short = part == "dayofyear" and self.dialect in ("postgres", "redshift", "trino")
@@ -121,6 +122,8 @@ class Engine:
 
     def remainder(self, x: Node, y: Node) -> Node:
         """What is left of x by a y that is not 0, with the sign of either."""
+        if self.dialect in ("duckdb", "mysql", "spark", "trino"):  # whose % is exact on doubles
+            return q.remainder(x, y)
         return q.subtract(x, q.multiply(y, q.floor(q.divide(x, y))))
 
     def extreme(self, largest: bool, parts: Sequence[Node | float]) -> Node:
@@ -180,12 +183,6 @@ class DuckDB(Engine):
             return super().local(moment, zone)
         instant = call("TO_TIMESTAMP", q.floor(q.divide(moment, 1e6)))
         return self.date(call("TIMEZONE", text(zone), instant))
-
-    def calendar(self, part: str, days: Node) -> Node:
-        return cast(call(part.upper(), q.add(cast(_EPOCH, "date"), cast(days, "int"))))
-
-    def remainder(self, x: Node, y: Node) -> Node:
-        return q.remainder(x, y)
 
     def lookup(self, subject: Node, pairs: Sequence[tuple[Node, Node]], otherwise: Node) -> Node:
         """Its CASE works the subject out again for each key, so long tables are lists."""

@@ -85,10 +85,8 @@ class Translator:
         self, function: ast.expr, arguments: list[ast.expr], keywords: list[ast.keyword]
     ) -> Value | Pieces:
         name = ast.unparse(function)
-        if name.partition(".")[0] in self.expression.outside:
-            raise Untranslatable(
-                "it is your own Python code. Compute it as a column, and fit again"
-            )
+        if name.partition(".")[0] in self.expression.outside:  # whatever it is called
+            raise Untranslatable(_UNKNOWN)
         if found := _LEARNT.fullmatch(name):
             if not arguments:
                 raise Untranslatable("its variable must be the first argument, without a name")
