@@ -12,11 +12,10 @@ from shapegam.design.rebasing import net_of, orthonormalise
 from shapegam.errors import InputError
 from shapegam.fitting.estimate import Options
 from shapegam.fitting.pipeline import fit_problem
-from shapegam.inference.significance import robust_tail
+from shapegam.inference.scaling import rao_scott
 from shapegam.losses import Loss, resolve_loss
 from shapegam.noise.variance import Noise
 from shapegam.support.arrays import Array
-from shapegam.support.cholesky import invert
 from shapegam.support.progress import run_jobs
 from shapegam.support.runtime import computing
 
@@ -30,8 +29,6 @@ _WILD = np.sqrt([0.5, 1.0, 1.5]) * np.array([[-1.0], [1.0]])
 def robust_p_value(small: Problem, large: Problem, gain: float, df: int, noise: Noise) -> float:
     """The gain in deviance of `df` more parametric columns, against the noise along them.
 
-    This is Rao and Scott's second-order correction, which needs the mean and variance of the noise
-    ratios over the added directions. Where there are too many, a random subspace gives both.
     NaN if too few clusters measure that noise.
     """
     weight, outer, outputs = noise.weight.sum(axis=0), orthonormalise(large).problem, large.outputs
@@ -41,13 +38,7 @@ def robust_p_value(small: Problem, large: Problem, gain: float, df: int, noise: 
     added = net_of(orthonormalise(small).problem, weight, [outer.link(mixes, ())])[0]
     added = np.linalg.eigh(added * weight @ added.T)[1].T @ added
     directions = np.einsum("kl,mn->kmln", np.eye(outputs), added).reshape(-1, *large.y.shape)
-    spread, seen = noise.along(directions, conventional=True), len(directions)
-    ratios = invert(spread.model) @ spread.covariance
-    mean, squares = np.trace(ratios) / seen, np.vdot(ratios, ratios.T)
-    # A random subspace shrinks the ratios' scatter by this factor.
-    shrunk = (seen - 1) * (seen + 2) / ((df - 1) * (df + 2)) if seen > 1 else 1.0
-    squares = df * mean**2 + (squares - seen * mean**2) / shrunk
-    return robust_tail(gain, df * mean, 2 * squares, spread.typical_df())
+    return rao_scott(gain, df, noise.along(directions, conventional=True))[1]
 
 
 def _improvement(models: Models, y: Array) -> float:

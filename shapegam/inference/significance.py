@@ -4,29 +4,40 @@ Both look at the term's mean in a few bins of x, because the bin means of a mono
 curve have that shape exactly. Their null distributions are mixtures of chi-squares (Silvapulle
 and Sen 2005), whose weights come from simulating the null. Under robust noise the statistics stay
 the same, and their null distributions are simulated with the scores' own covariance.
+
+The statistics are taken at the fit, which serves all terms at once but fails for huge effects. Rows
+that are fitted with certainty lose their weight (Hauck and Donner 1977), so the effect is then
+tested by its scores at the fit without it. A huge breach of the shape passes for noise, so where
+that rests on little, it is measured around a free curve.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from shapegam.constants import TEST_BIN_RANGE, TEST_BINS
 from shapegam.design.problem import Problem
+from shapegam.inference.scaling import LEAST_DF, mixture_tail, restored, robust_tail
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
 from shapegam.noise.information import Information
 from shapegam.noise.variance import Noise
-from shapegam.smoothing.tuning import Smoothed
+from shapegam.smoothing.tuning import Smoothed, fit_smooth
+from shapegam.solvers.irls import Working
+from shapegam.solvers.native import Solver
+from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import invert, resolved
 from shapegam.terms.axis import Axis
 from shapegam.terms.base import Basis, Term
+from shapegam.terms.effect import Effect
 from shapegam.terms.knots import Knots
 from shapegam.terms.shapes import SHAPES
 
 _DRAWS = 1_000
-_LEAST_DF = 1  # of the noise, for a p-value
+_NEGLIGIBLE = 1e-16  # a p-value that nothing can have held back
+_MISMATCH = 0.1  # the share by which a parabola may miss the deviance that it stands for
+_SCARCE_DF = 50  # with more, a breach that swells the noise still has a tiny p-value
 
 
 @dataclass(frozen=True)
@@ -58,24 +69,6 @@ def _binned(term: Term, problem: Problem) -> Basis:
     return Knots(binned, SHAPES["s"], np.arange(len(edges) + 1.0), steps=True)
 
 
-def _tail(statistic: float, dimensions: Array, df: float) -> float:
-    """The upper tail of an even mixture of chi-squares, or of F's for finite df."""
-    free, statistic = dimensions[dimensions > 0], max(statistic, 0.0)
-    if statistic < 1e-8:
-        return 1.0
-    if np.isinf(df):
-        return float(special.chdtrc(free, statistic).sum() / len(dimensions))
-    return float(special.fdtrc(free, df, statistic / free).sum() / len(dimensions))
-
-
-def robust_tail(statistic: float, mean: float, variance: float, df: float) -> float:
-    """The upper tail of the scaled chi-square with these moments, or of its F for finite df."""
-    if df < _LEAST_DF:
-        return np.nan
-    free = 2 * mean**2 / max(variance, 1e-300)
-    return _tail(statistic * free / max(mean, 1e-300), np.array([free]), df)
-
-
 def _simulated_tail(statistic: float, draws: Array, df: float) -> float:
     positive = draws[draws > 1e-9 * draws.max()]
     if len(positive) < 2:
@@ -99,7 +92,7 @@ def _cone_test(
     table, rays = table[keep], rays[:, keep]
     gram = rays.T @ precision @ rays
 
-    def project(moment: Array) -> tuple[float, Array]:
+    def project(moment: Array, gram: Array = gram) -> tuple[float, Array]:
         fitted = table.copy()
         return -2 * active_set.minimise(gram, moment, fitted, 1e-10)[0], fitted[:, gen.COEF]
 
@@ -114,12 +107,14 @@ def _cone_test(
         dimensions = np.array([len(table)])
         if (table[:, gen.SIGN] != gen.EITHER).any():
             dimensions = np.array([np.count_nonzero(project(m)[1]) for m in null_scores() @ rays])
-        p_effect = _tail(explained, dimensions, df)
-        p_shape = _tail(unexplained, len(rises) - dimensions, df)
+        p_effect = mixture_tail(explained, dimensions, df)
+        p_shape = mixture_tail(unexplained, len(rises) - dimensions, df)
     else:
-        scores = null_scores()
-        gains = np.array([project(moment)[0] for moment in scores @ rays])
-        rest = np.sum((scores @ invert(precision)) * scores, axis=1) - gains
+        # In a bin of next to no weight, rounding in the scores would pass for a huge gain.
+        floored = precision + 1e-10 * precision.max() * np.eye(len(rises))
+        scores, gram = null_scores(), rays.T @ floored @ rays
+        gains = np.array([project(moment, gram)[0] for moment in scores @ rays])
+        rest = np.sum((scores @ invert(floored)) * scores, axis=1) - gains
         p_effect = _simulated_tail(explained, gains, df)
         p_shape = _simulated_tail(unexplained, np.where(rest > 1e-9 * gains, rest, 0.0), df)
     if basis.shape.name == "s":
@@ -131,42 +126,27 @@ def _cone_test(
     return TermTest(p_effect, p_shape, float(breach.max()), float(places[breach.argmax()]))
 
 
-def _score_noise(
-    info: Information, noise: Noise, prior: Array, net: Array, mix: Array
-) -> tuple[Array, float]:
-    """The covariance and df of the scores `mix` (bins, generators), whose information is `net`.
+class _Bins:
+    """The binned terms' scores and information around a solution, net of the other terms."""
 
-    They are measured along the axes of `net`, which do not overlap as steps do.
-    """
-    spectrum, axes = np.linalg.eigh(net)
-    axes = axes[:, spectrum >= min(1e-10 * spectrum[-1], spectrum[-1])]
-    values = axes.T @ mix @ info.to_values.T
-    spread = noise.along(info.layout.rows.directions(values, info.system.reduced))
-    return axes @ spread.covariance @ axes.T + mix @ prior @ mix.T, spread.typical_df()
+    def __init__(
+        self, program: Program, solution: Solution, binned: dict[int, Basis], scales: list[float]
+    ) -> None:
+        """`scales` are the dispersions against which the columns and each basis were penalised."""
+        tables = (*solution.tables, *[None] * len(binned))
+        larger = replace(program, bases=(*program.bases, *binned.values()))
+        self.info = info = Information(larger, replace(solution, tables=tables))
+        self._places = {b: place for place, b in enumerate(binned, len(program.bases))}
+        self._gradient = info.system.moment + info.pull - info.penalised @ info.table[:, gen.COEF]
+        self._prior = info.prior_noise([*scales, *[0.0] * len(binned)])
+        self._model = np.flatnonzero(info.used[: info.layout.start[len(program.bases)]])
+        self._inverse = invert(info.penalised[np.ix_(self._model, self._model)])
 
-
-def term_tests(
-    smoothed: Smoothed, tested: list[int], noise: Noise, scales: list[float]
-) -> list[TermTest]:
-    """Test the given bases, each allowing for all the other terms.
-
-    `scales` are the dispersions against which the bases were smoothed.
-    """
-    program, solution = smoothed.program, smoothed.solution
-    problem, count = program.problem, len(program.bases)
-    binned = [_binned(program.bases[b].term, problem) for b in tested]
-    tables = (*solution.tables, *[None] * len(binned))
-    larger = replace(program, bases=(*program.bases, *binned))
-    info = Information(larger, replace(solution, tables=tables))
-    layout, weight = info.layout, info.system.working.weight
-    gradient = info.system.moment + info.pull - info.penalised @ info.table[:, gen.COEF]
-    prior = info.prior_noise([noise.overall, *scales, *[0.0] * len(binned)])
-    model = np.flatnonzero(info.used[: layout.start[count]])
-    inverse = invert(info.penalised[np.ix_(model, model)])
-    results = []
-    for place, (b, bins) in enumerate(zip(tested, binned, strict=True), count):
-        basis, term = program.bases[b], program.bases[b].term
-        own = np.arange(layout.start[place] + 1, layout.start[place + 1])
+    def test(self, b: int, noise: Noise, elsewhere: bool = False) -> tuple[TermTest, float]:
+        """The tests of basis b, and the df of their noise, which may be from a fit `elsewhere`."""
+        info, model, inverse, layout = self.info, self._model, self._inverse, self.info.layout
+        basis, place = layout.bases[b], self._places[b]
+        term, own = basis.term, np.arange(layout.start[place] + 1, layout.start[place + 1])
         # The bins stand in for the curve, bar the level of an uncentred one.
         inside = (model >= layout.start[b]) & (model < layout.start[b + 1])
         replaced = inside & (info.table[model, gen.KIND] != gen.CONSTANT)
@@ -176,17 +156,90 @@ def term_tests(
         adjust -= cross @ link @ invert(inverse[np.ix_(replaced, replaced)]) @ link.T
         whole = info.penalised[np.ix_(own, own)]
         net, inverse_net = resolved(whole - adjust @ cross.T, np.diag(whole))
-        which = bins.term.axis.x.astype(np.intp)
-        mass = term.axis.times(weight[term.output, term.output] + 1e-300, 2)
-        rows = term.axis.x, solution.effects[b](term.axis.x)
+        which = layout.bases[place].term.axis.x.astype(np.intp)
+        mass = term.axis.times(info.system.working.weight[term.output, term.output] + 1e-300, 2)
+        rows = term.axis.x, info.solution.effects[b](term.axis.x)
         places, means = (np.bincount(which, mass * v) / np.bincount(which, mass) for v in rows)
-        rises = np.diff(means) + inverse_net @ (gradient[own] - adjust @ gradient[others])
+        mix = np.zeros((len(own), len(info.table)))
+        mix[:, own], mix[:, others] = np.eye(len(own)), -adjust
+        rises = np.diff(means) + inverse_net @ (mix @ self._gradient)
         covariance, df = None, noise.df
         if noise.verdict.robust:
-            mix = np.zeros((len(own), len(info.table)))
-            mix[:, own], mix[:, others] = np.eye(len(own)), -adjust
-            covariance, df = _score_noise(info, noise, prior, net, mix)
+            covariance, df = self._score_noise(noise, net, mix, elsewhere)
+            if df < LEAST_DF:
+                return TermTest(), df
             covariance /= noise.overall**2
-        test = _cone_test(basis, places, rises, net / noise.overall, df, covariance)
-        results.append(TermTest() if covariance is not None and df < _LEAST_DF else test)
+        return _cone_test(basis, places, rises, net / noise.overall, df, covariance), df
+
+    def _score_noise(
+        self, noise: Noise, net: Array, mix: Array, elsewhere: bool
+    ) -> tuple[Array, float]:
+        """The covariance and df of the scores `mix` (bins, generators), whose information is `net`.
+
+        They are measured along the axes of `net`, which do not overlap as steps do.
+        """
+        info, (spectrum, axes) = self.info, np.linalg.eigh(net)
+        kept = spectrum >= min(1e-10 * spectrum[-1], spectrum[-1])
+        axes = axes[:, kept]
+        values = axes.T @ mix @ info.to_values.T
+        spread = noise.along(info.layout.rows.directions(values, info.system.reduced))
+        df = spread.typical_df()
+        if elsewhere:
+            spread = restored(spread, np.diag(spectrum[kept]), noise)
+        return axes @ spread.covariance @ axes.T + mix @ self._prior @ mix.T, df
+
+
+def _far_from_null(term: Term, effect: Effect, noise: Noise) -> bool:
+    """Whether the weights at the fit misjudge the deviance that this effect saves."""
+    problem, k, move = noise.problem, term.output, np.zeros(noise.eta.shape)
+    values, mass = effect(term.axis.x), term.axis.times(noise.weight[k] + 1e-300, 2)
+    move[k] = term.axis.times(mass @ values / mass.sum() - values)
+    before, parabola = problem.deviance(noise.eta), noise.weight[k] @ move[k] ** 2
+    rise = problem.deviance(noise.eta + move) - before + 2 * noise.score[k] @ move[k]
+    return bool(abs(rise - parabola) > _MISMATCH * parabola + 1e-9 * before)
+
+
+def _flattened(program: Program, solution: Solution, b: int) -> Solution:
+    """The fit in which basis b has only its level."""
+    solver = Solver(program, solution.tables)
+    table = solver.tables[b]
+    varying = table[:, gen.KIND] != gen.CONSTANT
+    table[varying, gen.SIGN], table[varying, gen.COEF] = gen.OFF, 0.0
+    # The scores are taken net of the other terms', so those need not quite vanish.
+    return solver.iterate(Working.at(program.problem), 1e-4)
+
+
+def _freed_noise(program: Program, b: int, noise: Noise) -> Noise:
+    """The noise, under the same verdict, around the fit in which basis b may take any shape."""
+    problem, bases = program.problem, list(program.bases)
+    free = bases[b].term.smooth_basis("s", problem.weights, problem.nobs, len(bases))
+    bases[b] = free or bases[b]
+    smoothed = fit_smooth(problem, bases)
+    smoother = Information(smoothed.program, smoothed.solution).smoother
+    return Noise(smoother, smoothed.solution.eta, noise.verdict)
+
+
+def term_tests(
+    smoothed: Smoothed, tested: list[int], noise: Noise, scales: list[float]
+) -> list[TermTest]:
+    """Test the given bases, each allowing for all the other terms.
+
+    `scales` are the dispersions against which the bases were smoothed.
+    """
+    program, solution, scales = smoothed.program, smoothed.solution, [noise.overall, *scales]
+    binned = {b: _binned(program.bases[b].term, program.problem) for b in tested}
+    at_fit, results = _Bins(program, solution, binned, scales), []
+    for b in tested:
+        test, df = at_fit.test(b, noise)
+        if df < _SCARCE_DF and _NEGLIGIBLE < test.p_shape < 0.5:
+            freed, left = at_fit.test(b, _freed_noise(program, b, noise), elsewhere=True)
+            if left >= LEAST_DF and freed.p_shape < test.p_shape:  # else the breach hid nothing
+                test = replace(test, p_shape=freed.p_shape)
+        # On separable data the residuals vanish too, so a tiny robust p-value proves nothing.
+        settled = test.p_effect < _NEGLIGIBLE and not smoothed.separable
+        settled |= program.problem.loss.quadratic
+        if not settled and _far_from_null(program.bases[b].term, solution.effects[b], noise):
+            at_null = _Bins(program, _flattened(program, solution, b), {b: binned[b]}, scales)
+            test = replace(test, p_effect=at_null.test(b, noise, elsewhere=True)[0].p_effect)
+        results.append(test)
     return results
