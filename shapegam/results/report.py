@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,23 @@ def _too_few(model: Model) -> str:
     return f"too few {units} are left to measure the noise"
 
 
+def _with_margins(table: pd.DataFrame, selection: Selection) -> tuple[pd.DataFrame, list[str]]:
+    """The table with each choice's margin, and a line about any that has none."""
+    margins = selection.margins.reindex(table.index)
+    beaten, weak = margins["evidence"] < 0, np.where(margins["weak"].eq(True), "weak", "")
+    table = table.assign(**{"margin": margins["evidence"].mask(beaten), "": weak})
+    why = f"The runner-up scores better for {listing(table.index[beaten])}, so there is no margin."
+    return table, [f"{why} A fit with method='search' would take it."] if beaten.any() else []
+
+
+def _search_lines(model: Model, selection: Selection, found: str) -> list[str]:
+    return [
+        _selection_line(selection, model.options.solver),
+        f"Margins are in deviance / dispersion; below {WEAK_MARGIN:g} is weak. Discovered {found} "
+        "have no p-values, because the search has used the evidence; see bootstrap().",
+    ]
+
+
 def _terms_section(model: Model, stored: Stored) -> Section:
     terms, tests, selection = model.spec.terms, stored.tests, selection_of(model)
     knots = {j: len(model.effects[j].values) for j in model.live}
@@ -134,21 +152,11 @@ def _terms_section(model: Model, stored: Stored) -> Section:
         "p shape": [test.p_shape for test in tests],
     }
     table = pd.DataFrame(columns, [term.label for term in terms]).dropna(axis=1, how="all")
-    lines = []
-    if selection is not None:
-        margins = selection.margins.reindex(table.index)
-        beaten = margins["evidence"] < 0
-        table["runner-up"] = margins["runner_up"].fillna("")
-        table["margin"] = margins["evidence"].mask(beaten)
-        table[""] = np.where(margins["weak"].eq(True), "weak", "")
-        lines.append(_selection_line(selection, model.options.solver))
-        lines.append(
-            f"Margins are in deviance / dispersion; below {WEAK_MARGIN:g} is weak. Discovered "
-            "shapes have no p-values, because the search has used the evidence; see bootstrap()."
-        )
-        if beaten.any():
-            why = f"The runner-up scores better for {listing(table.index[beaten])}, so there is no"
-            lines.append(f"{why} margin. A fit with method='search' would take it.")
+    table, lines = table[[not term.columns for term in terms]], []
+    if selection is not None and table.index.isin(selection.margins.index).any():
+        table["runner-up"] = selection.margins["runner_up"].reindex(table.index).fillna("")
+        table, beaten = _with_margins(table, selection)
+        lines += [*_search_lines(model, selection, "shapes"), *beaten]
     given = (j for j in model.live if len(terms[j].menu) == 1 and np.isnan(tests[j].p_effect))
     smoothed = stored.posterior.effects if stored.posterior else [None] * len(terms)
     if untested := [terms[j].label for j in given if smoothed[j]]:
@@ -162,6 +170,47 @@ def _terms_section(model: Model, stored: Stored) -> Section:
         if (feature := model.spec.features[f]).kind == "factor":
             lines.append(f"Order of {feature.label}: {' < '.join(map(str, feature.levels))}")
     return Section("Shape terms", table, tuple(lines))
+
+
+def _factors_section(model: Model, stored: Stored) -> Iterator[Section]:
+    """Whole parametric terms: those that were given with their test, the rest with their fate."""
+    spec, selection, tests = model.spec, selection_of(model), stored.factors
+    statistic = "F" if model.loss.quadratic else "chi-square"
+    rows: dict[str, dict[str, Any]] = {
+        test.term: {"df": test.df, statistic: test.statistic, "p-value": test.p_value}
+        for test in tests
+    }
+    searched = {term.label: j for j, term in enumerate(spec.terms) if term.columns}
+    levels = {b.term: len(spec.features[b.features[0]].levels) for b in spec.blocks if b.features}
+    levels |= {block.term: 0 for block in spec.blocks if len(block.features) > 1}
+    for label, j in searched.items():
+        levels[label] = len(spec.features[spec.terms[j].features[0]].levels)
+        fate = "dropped" if model.pattern[j] == "zero" else "kept"
+        rows[label] = {"df": stored.statistics.edf[j], "search": fate}
+    if not rows:
+        return
+    table = pd.DataFrame(rows.values(), list(rows), ["df", statistic, "p-value", "search"])
+    table.insert(0, "levels", [levels[name] or np.nan for name in rows])
+    table, lines = table.dropna(axis=1, how="all"), []
+    if "p-value" in table:
+        robust = stored.posterior is not None and stored.posterior.verdict.robust
+        kind = "F" if model.loss.quadratic else "Likelihood-ratio"
+        how = f"{kind} tests{', scaled for the noise' if robust else ''}."
+        lines.append(f"{how} Each allows for every term that does not contain it (type II).")
+    remarks: dict[tuple[str, str], list[str]] = {}
+    for test in (test for test in tests if test.remark):
+        start = "No p-value" if np.isnan(test.p_value) else "The p-value may be too small"
+        remarks.setdefault((start, test.remark), []).append(test.term)
+    lines += [f"{start} for {listing(terms)}: {why}." for (start, why), terms in remarks.items()]
+    if searched and selection is not None:
+        table, beaten = _with_margins(table, selection)
+        if set(selection.margins.index) <= set(searched):
+            lines += _search_lines(model, selection, "factors")
+        else:
+            lines.append("Factors that the search kept or dropped have a margin, and no p-value.")
+        lines += beaten
+    heading = "Factors" if all(map(levels.get, rows)) else "Factors and other whole terms"
+    yield Section(heading, table, tuple(lines))
 
 
 def _selection_line(selection: Selection, solver: str) -> str:
@@ -208,8 +257,9 @@ def fit_summary(model: Model, stored: Stored, aic: float) -> Summary:
     heading = heading_lines(model, model.loss)
     noise = [] if posterior is None else [noise_line(model, posterior.verdict)]
     sections = [Section(lines=(*heading, _method_line(model), *noise)), *dot_section(model.spec)]
-    if model.spec.terms:
+    if any(not term.columns for term in model.spec.terms):
         sections.append(_terms_section(model, stored))
+    sections += _factors_section(model, stored)
     if model.beta.size:
         sections.append(_parametric_section(model, posterior))
     null = statistics.null_deviance
@@ -222,5 +272,6 @@ def fit_summary(model: Model, stored: Stored, aic: float) -> Summary:
     lines = (footer, saturated) if unknown or np.isnan(statistics.dispersion) else (footer,)
     sections.append(Section(lines=lines))
     if model.notes:
-        sections.append(Section("Notes", lines=tuple(f"- {note}" for note in model.notes[:20])))
+        more = [f"... and {len(model.notes) - 20:,} more notes"] if len(model.notes) > 20 else []
+        sections.append(Section("Notes", lines=(*(f"- {n}" for n in model.notes[:20]), *more)))
     return Summary("Shape-constrained additive model", tuple(sections))
