@@ -1,4 +1,4 @@
-"""Summaries: lines and tables that print as text and render as HTML."""
+"""Summaries: lines and tables that print as text, and render as HTML or LaTeX."""
 
 import html
 import operator
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+
+from shapegam.results import latex
 
 MOST_ROWS = 60
 _WRAPPER = textwrap.TextWrapper(100, subsequent_indent="  ", break_long_words=False)
@@ -21,11 +23,11 @@ class Section:
     table: pd.DataFrame | None = None
     lines: tuple[str, ...] = ()
 
-    def cells(self) -> tuple[list[list[str]], list[bool], list[str]]:
+    def cells(self, whole: bool = False) -> tuple[list[list[str]], list[bool], list[str]]:
         """The table as text with its header, which columns are numbers, and the lines below."""
         if self.table is None:
             return [], [], list(self.lines)
-        shown = self.table.head(MOST_ROWS)
+        shown = self.table if whole else self.table.head(MOST_ROWS)
         numeric = [False, *(pd.api.types.is_numeric_dtype(dtype) for dtype in shown.dtypes)]
         names = [str(shown.index.name or ""), *map(str, shown.columns)]
         rows = [list(map(_cell, row, names)) for row in shown.itertuples()]
@@ -41,7 +43,9 @@ def _cell(value: Any, column: str) -> str:
         return ""
     if column.startswith(("p ", "p-")):
         return "<1e-16" if value < 1e-16 else f"{value:.1e}" if value < 1e-3 else f"{value:.3f}"
-    if column in ("edf", "margin", "t", "z"):
+    if column in ("levels", "df") and value.is_integer():
+        return f"{value:.0f}"
+    if column in ("edf", "margin", "t", "z", "F", "chi-square"):
         return f"{value:.{1 if column == 'margin' else 2}f}" if abs(value) < 1e6 else f"{value:.3g}"
     return f"{value + 0.0:.4g}"
 
@@ -64,6 +68,14 @@ class Summary:
             heading = [f"{section.heading}:"] if section.heading else []
             blocks.append("\n".join(heading + table + text))
         return "\n\n".join(blocks)
+
+    def as_latex(self) -> str:
+        """The report for a paper, with every row of every table.
+
+        It needs the package booktabs, and longtable for a table of over 40 rows.
+        """
+        parts = (latex.section(each.heading, *each.cells(whole=True)) for each in self.sections)
+        return latex.report(self.title, parts)
 
     def _repr_html_(self) -> str:
         parts = [f"<h4>{html.escape(self.title)}</h4>"]
