@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from shapegam.errors import InputError
+from shapegam.losses.mixtures import least_count, least_root, on_a_grid
 from shapegam.support.arrays import Array
 
 
@@ -25,6 +26,7 @@ class Loss:
     canonical = False  # the weights of `working` are the deviance's own curvature
     categorical = False  # responses are classes, or shares of them
     discrete = False  # responses are counts over their weights
+    support = -np.inf, np.inf  # of the mean
     tolerance = 1e-14  # of the objective; Fisher scoring shrinks the error, and Newton squares it
     parameter: float | None = None  # of the distribution's shape, such as a tweedie power
     estimated = False  # that parameter comes from the data, by `reestimated`
@@ -52,7 +54,7 @@ class Loss:
         """A finite linear predictor (K, 1) that suits the average response (K, 1)."""
         eta = np.zeros(average.shape)
         for _ in range(100):  # scoring steps, which at most double it
-            weight, score = self.working(average, eta, np.ones(1))
+            weight, score = self.working(average, eta, np.ones(average.shape[-1]))
             eta += np.clip(score / weight[0], -1 - abs(eta), 1 + abs(eta))
         return eta
 
@@ -61,8 +63,11 @@ class Loss:
         return eta
 
     def variance(self, mean: Array) -> Array:
-        """The variance at weight and dispersion one."""
-        return np.ones_like(mean)
+        """The variance at weight and dispersion one, as `working` implies it near the mean."""
+        flat = mean.reshape(1, -1)
+        step = 1e-3 * np.where(flat == 0, 1.0, flat)
+        weight, score = self.working(flat + step, self.start(flat), np.ones(flat.size))
+        return (weight[0] * (step / score) ** 2).reshape(mean.shape)
 
     def kurtosis(self, eta: Array) -> Array:
         """The excess kurtosis (n,) at weight and dispersion one."""
@@ -75,6 +80,12 @@ class Loss:
     def outside(self, y: Array) -> tuple[Array, str]:
         """Which responses (n,) the loss cannot take, and what it needs in words."""
         return np.zeros(len(y), dtype=bool), ""
+
+    def bounds(self, y: Array) -> tuple[float, float]:
+        """The limits of new responses: those of the mean, if these responses (n,) keep to them."""
+        with np.errstate(all="ignore"):
+            low, high = np.sort(self.mean(np.array([-np.inf, np.inf])))
+        return (low, high) if low <= y.min() < y.max() <= high else self.support
 
     def separates(self, y: Array, eta: Array) -> bool:
         """Whether this fit shows that the deviance can fall to zero, at infinity."""
@@ -123,20 +134,51 @@ class Loss:
         """The dispersion of new rows, from the model's own and the one that the rows show."""
         return own
 
-    def predictive_quantile(self, eta: Array, error: Array, scale: float, chance: float) -> Array:
-        """A quantile of a new response of weight one, whose predictor (n,) has a normal error.
+    def predictive_quantile(
+        self, eta: Array, error: Array, weights: Array, scale: float, alike: float, chance: float
+    ) -> Array:
+        """A quantile of new responses (n,), whose predictors have a normal error.
 
-        Gauss-Hermite quadrature mixes the distributions; bisection starts from Chebyshev's bounds.
+        `alike` is the correlation between a row's trials, for a family that has them.
         """
+        if self.discrete:
+            return self._mixed_quantile(eta, error, weights, scale, chance)
+
+        def ratio(eta: Array, square: Array, log_weights: Array) -> Array:
+            weights = np.exp(log_weights)
+            found = self._mixed_quantile(eta, np.sqrt(square), weights, scale, chance)
+            origin, unit = self._yardstick(eta, weights)
+            return (found - origin) / unit
+
+        origin, unit = self._yardstick(eta, weights)
+        return origin + unit * on_a_grid(ratio, eta, error**2, np.log(weights))
+
+    def _yardstick(self, eta: Array, weights: Array) -> tuple[Array | float, Array]:
+        """An origin and a unit in which quantiles change slowly, and zeros stay exact."""
+        mean = self.mean(eta)
+        return (0.0, mean + 1e-300) if self.support[0] == 0 else (mean, weights**-0.5)
+
+    def _means(self, eta: Array, error: Array) -> tuple[Array, Array]:
+        """Gauss-Hermite nodes (n, 9) for the means, and their shares (9,)."""
         nodes, shares = special.roots_hermitenorm(9)
-        means = self.mean((eta[:, None] + error[:, None] * nodes).ravel()).reshape(-1, len(nodes))
-        reach = 2 / min(chance, 1 - chance) ** 0.5 * np.sqrt(scale * self.variance(means))
-        low, high = (means - reach).min(axis=1) - 1, (means + reach).max(axis=1) + 1
-        for _ in range(50):
-            middle = (low + high) / 2
-            reached = self.cdf(middle[:, None], means, 1.0, scale) @ shares >= chance * shares.sum()
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.rint(high) + 0.0 if self.discrete else high
+        means = self.mean((eta[:, None] + error[:, None] * nodes).ravel())
+        return means.reshape(-1, len(nodes)), shares / shares.sum()
+
+    def _mixed_quantile(
+        self, eta: Array, error: Array, weights: Array, scale: float, chance: float
+    ) -> Array:
+        """Of the mixture over those means, sought within Chebyshev's bounds."""
+        means, shares = self._means(eta, error)
+
+        def surplus(y: Array, rows: Array) -> Array:
+            return self.cdf(y[:, None], means[rows], weights[rows, None], scale) @ shares - chance
+
+        reach = np.sqrt(scale * self.variance(means) / weights[:, None] / min(chance, 1 - chance))
+        low = np.maximum((means - reach).min(axis=1), self.support[0])
+        high = (means + reach).max(axis=1)
+        if self.discrete:
+            return least_count(surplus, low, high, weights)
+        return least_root(surplus, low, high)
 
     @property
     def title(self) -> str:

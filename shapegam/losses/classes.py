@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from shapegam.losses.glm import GLM, Canonical
+from shapegam.losses.mixtures import beta_binomial_quantile
 from shapegam.support.arrays import Array
 
 
@@ -34,6 +35,16 @@ class Binomial(GLM):
 
     def positive_cdf(self, y: Array, mean: Array, weights: Array | float, scale: float) -> Array:
         return special.betaincc(y + 1, np.maximum(weights - y, 1e-300), mean)
+
+    def predictive_quantile(
+        self, eta: Array, error: Array, weights: Array, scale: float, alike: float, chance: float
+    ) -> Array:
+        """Beta-binomial: a row's trials share its own chance, and the error of the fit."""
+        means, shares = self._means(eta, error)
+        means = np.clip(means, 0, 1)
+        mean = np.minimum(means @ shares, 1)
+        doubt = (means - mean[:, None]) ** 2 @ shares / (mean * (1 - mean) + 1e-300)
+        return beta_binomial_quantile(weights, mean, alike + (1 - alike) * doubt, chance) / weights
 
     def remark(self, response: str, classes: tuple[Any, ...]) -> str:
         return f"models P({response} = {classes[-1]})"

@@ -12,7 +12,10 @@ class Gaussian(GLM):
     """With any link."""
 
     name, statsmodels_name, support = "gaussian", "Gaussian", (-np.inf, np.inf)
-    variance, kurtosis = Loss.variance, Loss.kurtosis
+    kurtosis = Loss.kurtosis
+
+    def variance(self, mean: Array) -> Array:
+        return np.ones_like(mean)
 
     def loglik(self, y: Array, eta: Array, weights: Array, copies: Array, scale: float) -> float:
         deviance = max(self.deviance(y, eta, weights * copies), 1e-100)

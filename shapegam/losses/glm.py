@@ -27,7 +27,7 @@ class GLM(Loss):
 
     statsmodels_name = ""
     keyword = ""  # statsmodels' name for `parameter`
-    support = 0.0, np.inf  # of the mean
+    support = 0.0, np.inf
     takes_zero, needs = True, "values from 0 up"
 
     def __init__(self, glm: Any, estimated: bool = False) -> None:
@@ -106,6 +106,9 @@ class GLM(Loss):
         if not self.takes_zero:
             return y <= 0, "values above 0"
         return (y < self.support[0]) | (y > self.support[1]), self.needs
+
+    def bounds(self, y: Array) -> tuple[float, float]:
+        return self.support
 
     def unreachable(self, y: Array) -> bool:
         return self.link_name == "log" and not y.all()

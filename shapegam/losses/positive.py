@@ -31,6 +31,6 @@ class InverseGaussian(GLM):
         return rng.wald(self.mean(eta), weights / scale)
 
     def positive_cdf(self, y: Array, mean: Array, weights: Array | float, scale: float) -> Array:
-        root = np.sqrt(weights / (scale * y))
+        root = np.sqrt(weights / scale) / np.sqrt(y)
         tail = 2 * weights / (scale * mean) + special.log_ndtr(-root * (y / mean + 1))
         return special.ndtr(root * (y / mean - 1)) + np.exp(tail)
