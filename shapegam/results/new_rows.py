@@ -1,0 +1,106 @@
+"""Prediction intervals: where the responses of new rows will fall."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from shapegam.errors import InputError
+from shapegam.formula.frame import Frame
+from shapegam.formula.response import read_trials, read_weights
+from shapegam.formula.table import Table
+from shapegam.inference.spread import Scatter
+from shapegam.inference.uncertainty import Statistics
+from shapegam.results.model import Model
+from shapegam.support.arrays import Array
+
+
+def check_trials(model: Model, kind: str, trials: Any) -> None:
+    """Refuse `trials` where it has no meaning."""
+    if trials is not None and (model.spec.outputs or not model.loss.categorical):
+        raise InputError(f"trials= is for family='binomial', not {model.loss.name!r}.")
+    if trials is not None and kind != "prediction":
+        why = "The interval of a probability does not depend on the trials to come"
+        raise InputError(f"trials= needs kind='prediction'. {why}.")
+
+
+def row_weights(
+    model: Model, scatter: Scatter | None, newdata: Any, frame: Frame | None, trials: Any
+) -> Array:
+    """The new rows' weights, which for a binomial are their trials.
+
+    They are `trials`, or else those of the training `frame` if it stands for `newdata`, or else
+    the columns that the fit took them from, or else 1. A file without a `Scatter` skips to 1.
+    """
+    table = Table(newdata if frame is None else pd.DataFrame(index=frame.index), "newdata")
+    spec, weights = model.spec, np.ones(table.n)
+    if frame is not None and isinstance(trials, str):
+        if trials != spec.weights:
+            raise InputError(f"trials={trials!r} names a column, so pass its table as newdata.")
+        trials = frame.problem.prior_weights.round(9)
+    if trials is not None:
+        return _stated_trials(trials, table)
+    if scatter is None or not (scatter.weighted or spec.trials):
+        return weights
+    if frame is not None:
+        weights = frame.problem.prior_weights
+    elif spec.trials is not None:
+        if all(name in table.names for name in spec.trials.columns):
+            weights = read_trials(spec.trials, table, model.loss, None)
+    elif spec.weights in table.names:
+        weights = read_weights(spec.weights, table)
+    return np.ceil(weights - 1e-9) if model.loss.categorical else weights
+
+
+def _stated_trials(trials: Any, table: Table) -> Array:
+    column = table.vector(
+        np.full(table.n, trials) if isinstance(trials, Real) else trials, "trials"
+    )
+    name = f"trials={trials!r}" if isinstance(trials, str) else "trials"
+    if column.kind != "number":
+        raise InputError(f"{name} must hold numbers: how many trials each row has.")
+    values = column.values
+    bad = ((values < 0) | np.isinf(values) | (values != np.rint(values))) & ~np.isnan(values)
+    if bad.any():
+        found = f"{name} is {values[bad][0]:.12g} in row {table.label(bad.argmax())!r}"
+        raise InputError(f"{found}; trials must be whole counts.")
+    return values
+
+
+def prediction_ends(
+    model: Model,
+    statistics: Statistics,
+    scatter: Scatter | None,
+    *,
+    eta: Array,
+    centre: Array,
+    error: Array,
+    weights: Array,
+    df: float,
+    dispersion: float,
+    level: float,
+) -> Array:
+    """The lower and upper ends (2, n); NaN for a row that lacks a predictor or has no weight.
+
+    `eta` is the fit's linear predictor; `centre`, `error`, `df` and `dispersion` the posterior's.
+    """
+    loss, chances = model.loss, ((1 - level) / 2, (1 + level) / 2)
+    ends, known = np.full((2, len(eta)), np.nan), np.isfinite(centre + error) & (weights > 0)
+    if not known.any():
+        return ends
+    eta, centre, error, weights = (each[known] for each in (eta, centre, error, weights))
+    scale = loss.predictive_scale(statistics.dispersion, dispersion)
+    if scatter and scatter.residuals:
+        found = [scatter.residuals.quantile(loss, centre, error, df, weights, c) for c in chances]
+    elif loss.quadratic:
+        residual_df = max(model.nobs - statistics.total_edf, 1.0)
+        critical, own = special.stdtrit([df, residual_df], chances[1])
+        margin = np.hypot(critical * error, own * np.sqrt(scale / weights))
+        found = [np.minimum(centre - margin, eta), np.maximum(centre + margin, eta)]
+    else:
+        given = centre, error, weights, scale, scatter.correlation if scatter else 0.0
+        found = [loss.predictive_quantile(*given, chance) for chance in chances]
+    ends[:, known] = found
+    return ends
