@@ -190,7 +190,7 @@ def _weight_power(residuals: Array, rows: _Sample) -> float:
     if len(rows.axes) == 1:
         return 0.5
     sizes = np.abs(residuals)
-    both = np.log([rows.weights, sizes + 1e-3 * np.average(sizes, weights=rows.copies)])
+    both = np.log([rows.weights, sizes + 1e-3 * np.average(sizes, weights=rows.copies) + 1e-300])
     (own, shared), (_, other) = np.cov(both, aweights=rows.copies, ddof=0)
     slope, error = shared / own, np.sqrt(other / own / rows.copies.sum())
     return 0.0 if slope + 0.5 > max(0.25, -special.ndtri(FALSE_ALARM) * error) else 0.5
