@@ -1,5 +1,6 @@
 """Estimators for scikit-learn. They need the extra: pip install ".[sklearn]"."""
 
+import re
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ _NOT_REPEATS = (
     "sample_weight is a prior weight. Read as repeated rows, a weight of 20 would count as 20 "
     "independent observations, and pure noise would be selected."
 )
+_NEEDS_A_FORMULA = re.compile(r"`- name`|- `|\bC\(|levels=\[")  # in the advice of a refusal
 # For the `expected_failed_checks` of scikit-learn's estimator checks.
 EXPECTED_FAILED_CHECKS = {"check_sample_weight_equivalence_on_dense_data": _NOT_REPEATS}
 
@@ -79,7 +81,14 @@ class _ShapeGAM(BaseEstimator):
         order = np.argsort(hashes.to_numpy())
         weights = None if sample_weight is None else sample_weight[order]
         formula = f"{response} ~ {self._right_side(list(table)[:-1])}"
-        self.model_ = api.fit(formula, table.iloc[order], family=family, weights=weights, **options)
+        table = table.iloc[order]
+        try:
+            self.model_ = api.fit(formula, table, family=family, weights=weights, **options)
+        except InputError as error:
+            if self.formula is not None or not _NEEDS_A_FORMULA.search(str(error)):
+                raise
+            advice = "Write that in formula=, as in formula='auto(.) - name', or change X."
+            raise type(error)(f"{error} {advice}") from None
         self.pattern_ = self.model_.pattern
         return self
 
@@ -92,7 +101,8 @@ class _ShapeGAM(BaseEstimator):
 
     def _predict(self, x: Any) -> Array:
         check_is_fitted(self)
-        return self.model_.predict(self._table(x, reset=False)).to_numpy(copy=True)
+        table = self._table(x, reset=False)
+        return self.model_.predict(table, unseen="average").to_numpy(copy=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -191,6 +201,6 @@ class ShapeGAMClassifier(ClassifierMixin, _ShapeGAM):
             row = int(np.isnan(chances).any(axis=1).argmax())
             raise InputError(
                 f"Row {row} of X has a missing predictor, so it has no class. "
-                "Impute it, or fit with missing='level'."
+                "Impute it, fit with missing='level', or leave its column out with formula=."
             )
         return self.classes_[chances.argmax(axis=1)]

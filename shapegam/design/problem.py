@@ -1,8 +1,9 @@
 """A model as arrays: what the formula layer hands down, and all that the layers below see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -34,6 +35,61 @@ def written_out(repeats: Array, purpose: str) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Grouping:
+    """Each row's code among `size` levels, of which each has a coefficient to itself.
+
+    It crosses `order` factors, and its columns start at place `first`. `missing` is the level of
+    missing values, or -1.
+    """
+
+    key: int
+    first: int
+    codes: Array
+    size: int
+    missing: int
+    order: int
+
+
+class Groupings(Protocol):
+    """What only the formula knows of a problem's levels."""
+
+    def take(self, rows: Array) -> "Groupings":
+        """The same on some rows."""
+
+    def listed(self, missing_only: bool) -> list[Grouping]:
+        """All of them, or those with a level of missing values."""
+
+    def name(self, grouping: Grouping, level: int) -> str:
+        """A level's name."""
+
+    def to_average(
+        self,
+        rows: Array,
+        thin: Sequence[tuple[Grouping, Array]],
+        beta: Array,
+        effects: Mapping[int, Effect],
+    ) -> Array:
+        """How a fit's links (K, rows) change if each marked level is the average of the others."""
+
+
+@dataclass(frozen=True, eq=False)
+class Anchors:
+    """Normal observations of some rows' links: their `centre` (K, h) and `precision` (K, K, h).
+
+    They take the place of those rows' responses, bar the ones that are `kept`.
+    """
+
+    rows: Array
+    kept: Array
+    centre: Array
+    precision: Array
+
+    def score(self, link: Array) -> Array:
+        """Their score (K, h) at the links (K, n)."""
+        return np.einsum("klh,lh->kh", self.precision, self.centre - link[:, self.rows])
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     """Response (K, n), positive weights (n,) and offset (K, n), with what is to explain them.
 
@@ -53,6 +109,8 @@ class Problem:
     smooth: bool = True
     repeats: Array | None = None
     cov_type: str | None = None
+    groupings: Groupings | None = None
+    anchors: Anchors | None = None  # part of `deviance` and `working`
 
     @property
     def n(self) -> int:
@@ -77,6 +135,15 @@ class Problem:
     def prior_weights(self) -> Array:
         """The weight of one observation in each row."""
         return self.per_copy(self.weights)
+
+    @cached_property
+    def counted(self) -> Array:
+        """The weights of the responses, which are 0 where an anchor takes their place."""
+        if self.anchors is None:
+            return self.weights
+        weights = self.weights.copy()
+        weights[self.anchors.rows] *= self.anchors.kept
+        return weights
 
     @cached_property
     def total_weight(self) -> float:
@@ -127,7 +194,11 @@ class Problem:
 
     def deviance(self, eta: Array) -> float:
         """The deviance of such a linear predictor."""
-        return self.loss.deviance(self.y, eta + self.offset, self.weights)
+        link, anchors = eta + self.offset, self.anchors
+        total = self.loss.deviance(self.y, link, self.counted)
+        if anchors is not None:
+            total += float(np.vdot(anchors.score(link), anchors.centre - link[:, anchors.rows]))
+        return total
 
     def unit_deviance(self, eta: Array) -> Array:
         """The same for each row, at weight one."""
@@ -135,7 +206,13 @@ class Problem:
 
     def working(self, eta: Array) -> tuple[Array, Array]:
         """Fisher weights (K, K, n) and score (K, n) at such a linear predictor."""
-        return self.loss.working(self.y, eta + self.offset, self.weights)
+        link = eta + self.offset
+        weight, score = self.loss.working(self.y, link, self.counted)
+        if self.anchors is not None:
+            weight = weight.copy()  # it may be the problem's own weights
+            weight[:, :, self.anchors.rows] += self.anchors.precision
+            score[:, self.anchors.rows] += self.anchors.score(link)
+        return weight, score
 
     def reestimated(self, eta: Array) -> Loss:
         """The loss, with any parameter of its own fitted at such a linear predictor."""
@@ -154,7 +231,7 @@ class Problem:
 
     def with_level_only(self, level: bool) -> "Problem":
         """The model with an intercept, or not, as its whole parametric part."""
-        return replace(self, columns=np.ones((int(level), self.n)), factors=())
+        return replace(self, columns=np.ones((int(level), self.n)), factors=(), groupings=None)
 
     def with_columns(self, more: Iterable[Array]) -> "Problem":
         """The model with further dense columns, in the last places."""
@@ -185,6 +262,8 @@ class Problem:
             terms=tuple(replace(term, axis=taken[term.axis]) for term in self.terms),
             groups=None if self.groups is None else self.groups[rows],
             repeats=None if self.repeats is None else self.repeats[rows],
+            groupings=None if self.groupings is None else self.groupings.take(rows),
+            anchors=None,
         )
 
     def take_single(self, rows: Array) -> "Problem":

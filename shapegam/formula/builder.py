@@ -34,8 +34,10 @@ class Builder:
         table: Table,
         expressions: dict[Atom, Expression],
         rules: dict[Atom, str],
+        weights: Array,
         repeats: Array | None,
     ) -> None:
+        self.weights = weights if repeats is None else weights * repeats
         self.parsed, self.table, self.expressions, self.rules = parsed, table, expressions, rules
         self.repeats, self._groupers = repeats, {request.by for request in parsed.requests}
         self.features: list[Feature] = []
@@ -76,6 +78,8 @@ class Builder:
         if self.rules[atom] == "level":
             as_level = feature.kind == "factor" and not numeric
             feature = features.with_missing_level(feature, values, as_level, self.repeats)
+        if feature.kind == "factor":
+            feature = features.with_shares(feature, values, self.weights)
         self.features.append(feature)
         self.values.append(values)
         return self.known.setdefault((atom, bool(numeric)), len(self.features) - 1)

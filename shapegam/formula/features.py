@@ -15,6 +15,8 @@ from shapegam.formula.table import Table
 from shapegam.support.arrays import Array
 
 MISSING_LEVEL = "(missing)"
+UNSEEN_RULES = "raise", "nan", "average"
+_LENIENT = UNSEEN_RULES[1:]
 
 _NUMBER_LIKE = re.compile(
     r"[(<>~≤≥=\"' ]*[-+−]?[$€£¥]?\s*[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£¥)\"-]*"
@@ -27,32 +29,51 @@ _ID_NAME = re.compile(r"(?i:(.*[_ .])?id|index|row|Unnamed: \d+)|.*[a-z](Id|ID)"
 class Feature:
     """`kind` is number, date, duration or factor; a factor is encoded by its place in `levels`.
 
-    `fill` is what stands in for a missing value, where missing values have a coefficient.
+    `fill` is what stands in for a missing value, where missing values have a coefficient. `shares`
+    are the levels' parts of the training rows' weight.
     """
 
     expression: Expression
     kind: str = "number"
     levels: tuple[Any, ...] = ()
     fill: float | None = None
+    shares: tuple[float, ...] = ()
 
     @property
     def label(self) -> str:
         """The name in summaries."""
         return self.expression.label
 
-    def encode(self, table: Table) -> Array:
-        """Numbers for new rows, NaN where missing."""
+    def encode(self, table: Table, unseen: str | None = None) -> Array:
+        """Numbers for new rows, NaN where missing.
+
+        Where `unseen` is "nan" or "average", every new level gets the code after the last.
+        """
         if not self.expression.rowwise:
             raise InputError(
                 f"{self.label} depends on all the rows at once, so it has no value for new rows. "
                 "Compute it as a column, or use center() or standardize()."
             )
-        return self.numbers(self.expression.evaluate(table), table)
+        if self.levels and unseen in _LENIENT and (odd := self._out_of_order(table)).any():
+            codes = np.full(table.n, float(len(self.levels)))
+            codes[~odd] = self.encode(table.take(~odd), unseen)
+            return codes
+        return self.numbers(self.expression.evaluate(table), table, unseen)
 
-    def numbers(self, column: Column, table: Table) -> Array:
+    def _out_of_order(self, table: Table) -> Array:
+        """The rows in which the expression would have to place a new level of an ordered column."""
+        odd = np.zeros(table.n, dtype=bool)
+        for name, (kind, order, _) in self.expression.forms.items():
+            if kind == "ordered" and not self.expression.bare:
+                column = table[name].as_levels()
+                new = [level not in order for level in column.levels]
+                odd |= np.array([*new, False])[column.codes()]
+        return odd
+
+    def numbers(self, column: Column, table: Table, unseen: str | None = None) -> Array:
         """Numbers for the evaluated expression."""
         if self.kind == "factor":
-            return self._codes(column if column.has_levels else column.as_levels())
+            return self._codes(column if column.has_levels else column.as_levels(), unseen)
         if column.kind != self.kind:
             coded = column.kind in ("category", "ordered", "boolean") and self.kind == "number"
             if coded and not any(isinstance(level, str) for level in column.levels):
@@ -63,15 +84,18 @@ class Feature:
             self.expression.refuse(table, np.nonzero(np.isinf(column.values))[0][0], "infinite")
         return column.values
 
-    def _codes(self, column: Column) -> Array:
+    def _codes(self, column: Column, unseen: str | None) -> Array:
         place = {level: float(code) for code, level in enumerate(self.levels)}
-        known = [place.get(level, -1.0) for level in column.levels]
+        new = len(self.levels) if unseen in _LENIENT else -1.0
+        known = [place.get(level, new) for level in column.levels]
         codes = np.array([*known, np.nan])[column.codes()]
         if (codes < 0).any():
-            unseen = column.levels[int(column.values[np.argmax(codes < 0)])]
+            level = column.levels[int(column.values[np.argmax(codes < 0)])]
+            advice = " To score such rows, use predict() with unseen='average' or unseen='nan'."
             raise InputError(
-                f"{self.label} has the level {unseen!r}, which the model does not know."
-                f"{suggestion(unseen, self.levels)} Its levels are {listing(self.levels)}."
+                f"{self.label} has the level {level!r}, which the model does not know."
+                f"{suggestion(level, self.levels)} Its levels are {listing(self.levels)}."
+                f"{advice if unseen else ''}"
             )
         return codes
 
@@ -171,6 +195,15 @@ def factor(expression: Expression, column: Column, levels: Sequence[Any] | None 
         by_name = {str(level): level for level in found}
         found = tuple(by_name.get(str(plain(level)), plain(level)) for level in levels)
     return Feature(expression, "factor", found)
+
+
+def with_shares(feature: Feature, values: Array, weights: Array) -> Feature:
+    """A factor's feature with its levels' shares of these rows."""
+    if MISSING_LEVEL in feature.levels:
+        values = np.nan_to_num(values, nan=len(feature.levels) - 1)
+    known = ~np.isnan(values)
+    totals = np.bincount(values[known].astype(np.intp), weights[known], len(feature.levels))
+    return replace(feature, shares=tuple((totals / totals.sum()).tolist()))
 
 
 def with_missing_level(

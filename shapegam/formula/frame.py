@@ -11,6 +11,7 @@ from shapegam.design.problem import Problem
 from shapegam.errors import FormulaError, InputError, check_choice, listing
 from shapegam.formula.builder import Builder
 from shapegam.formula.expressions import Expression, label_of, untrained
+from shapegam.formula.groupings import FormulaGroupings
 from shapegam.formula.response import read_response, read_trials, read_weights
 from shapegam.formula.rows import Rows
 from shapegam.formula.spec import Spec
@@ -90,7 +91,7 @@ def build_frame(
     levels = contrasted and contrasted.levels
     has_weights = weights is not None or trials is not None
     response, y, classes = read_response(trained, levels, table, family, event, has_weights)
-    builder = Builder(parsed, table, expressions, rules, repeats)
+    builder = Builder(parsed, table, expressions, rules, prior[used], repeats)
     modelled = classes[:-1] if family.name == "multinomial" else ()
     fields = builder.plan(modelled, smooth, dense=penalised or all_open)
     fields |= {key: given if isinstance(given, str) else None for key, given in vectors.items()}
@@ -99,6 +100,7 @@ def build_frame(
     rows = Rows(spec, table.n, None, dict(enumerate(builder.values)))
     clusters = None if clusters is None else clusters[used]
     problem = rows.problem(y, prior[used], family, clusters, repeats)
+    problem = replace(problem, groupings=FormulaGroupings(spec, builder.values, slice(None)))
     problem = mark_tally(problem, table, spec.response.expression.columns)
     incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
     return Frame(spec, problem, rows, table.index, used, incomplete, int((~weighted).sum()))

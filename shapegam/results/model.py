@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from shapegam.design.predictor import linear_predictor
-from shapegam.errors import InputError
+from shapegam.errors import InputError, check_choice
 from shapegam.fitting.estimate import Estimate
+from shapegam.formula.features import UNSEEN_RULES
 from shapegam.formula.frame import Frame
 from shapegam.formula.rows import Rows
 from shapegam.formula.spec import ShapeTerm, Spec
@@ -35,10 +36,11 @@ class Model(Estimate):
         dropped: Any = {"incomplete": frame.incomplete, "unweighted": frame.unweighted}
         return cls(**own | dropped, spec=frame.spec, nobs=frame.problem.nobs)
 
-    def rows(self, data: Any) -> tuple[Rows, Any]:
+    def rows(self, data: Any, unseen: str = "raise") -> tuple[Rows, Any]:
         """New rows under this model's specification, and their index."""
+        check_choice("unseen", unseen, UNSEEN_RULES)
         table = Table(data, "newdata")
-        return Rows(self.spec, table.n, table, {}), table.index
+        return Rows(self.spec, table.n, table, {}, unseen), table.index
 
     @cached_property
     def live_blocks(self) -> list[int]:
@@ -61,6 +63,11 @@ class Model(Estimate):
                 )
         return term
 
+    def contribution(self, j: int, rows: Rows) -> Array:
+        """What term j adds to its linear predictor (n,)."""
+        term, effect = self.spec.terms[j], self.effects[j]
+        return rows.averaged(term, lambda each: self.term(j, each).contribution(effect))
+
     def shown(self, term: ShapeTerm, x: Array) -> Array:
         """Places on a term's axis as the user knows them: numbers, dates or levels."""
         return self.spec.features[term.features[0]].shown(x)
@@ -68,9 +75,11 @@ class Model(Estimate):
     def part(self, rows: Rows, blocks: Sequence[int], terms: Sequence[int]) -> Array:
         """What some parametric blocks and some terms add to the linear predictors (K, n)."""
         beta = np.hstack([self.beta[:, :0], *(self.beta[:, self.spec.spans[b]] for b in blocks)])
-        fitted = ((self.term(j, rows), self.effects[j]) for j in terms)
         columns, factors = rows.parametric([self.spec.blocks[b] for b in blocks])
-        return linear_predictor(beta, columns, factors, fitted)
+        eta = linear_predictor(beta, columns, factors, ())
+        for j in terms:
+            eta[self.spec.terms[j].output] += self.contribution(j, rows)
+        return eta
 
     def link(self, rows: Rows) -> Array:
         """The linear predictors (K, n); NaN where a predictor is missing."""

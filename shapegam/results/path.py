@@ -98,12 +98,18 @@ class Path(Summarised):
         return pd.DataFrame(values.reshape(len(values), -1), index, columns)
 
     def predict(
-        self, newdata: Any = None, alpha: float | None = None, type: str = "response"
+        self,
+        newdata: Any = None,
+        alpha: float | None = None,
+        type: str = "response",
+        *,
+        unseen: str = "raise",
     ) -> Any:
         """Predictions at one alpha, as `Fit.predict` gives them; or a column for every alpha."""
         if alpha is not None:
-            return self.at(alpha).predict(newdata, type)
-        each = [fit_of(self._frame, point).predict(newdata, type) for point in self._points]
+            return self.at(alpha).predict(newdata, type, unseen=unseen)
+        fits = (fit_of(self._frame, point) for point in self._points)
+        each = [fit.predict(newdata, type, unseen=unseen) for fit in fits]
         return pd.concat(each, axis=1, keys=self.alphas, names=["alpha"])
 
     def _heading(self) -> list[Section]:

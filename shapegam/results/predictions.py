@@ -24,7 +24,7 @@ def term_effects(model: Model, rows: Rows) -> dict[str, Array]:
     spec, live_blocks = model.spec, set(model.live_blocks)
     effects = {term.label: np.zeros(rows.n) for term in spec.terms}
     for j in model.live:
-        effects[spec.terms[j].label] = model.term(j, rows).contribution(model.effects[j])
+        effects[spec.terms[j].label] = model.contribution(j, rows)
     for b, block in list(enumerate(spec.blocks))[spec.has_intercept :]:
         for k, part in enumerate(model.part(rows, [b] if b in live_blocks else (), ())):
             name = spec.with_output(block.term, k)
