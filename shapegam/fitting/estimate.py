@@ -1,11 +1,12 @@
 """The one record of a fit, whether from `fit`, from a path or from a file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shapegam.design.problem import Problem
 from shapegam.design.rebasing import Rebased
 from shapegam.fitting.smooth_model import SmoothModel
+from shapegam.fitting.thin_levels import Thin
 from shapegam.losses import Loss
 from shapegam.selection.choose import Choice
 from shapegam.solvers.program import Solution
@@ -50,6 +51,7 @@ class Estimate:
     smooth_model: SmoothModel | None = None  # if that is the whole fit
     diverged: bool = False
     separable: bool = False
+    thin: tuple[Thin, ...] = ()  # the levels that a prior holds
     constant: tuple[int, ...] = ()  # terms
     opposed: dict[int, str] = field(default_factory=dict)  # a trend that a term's shape flattened
     dominant: tuple[int, ...] = ()  # rows that steer the fit
@@ -60,6 +62,8 @@ class Estimate:
     ) -> "Estimate":
         """A solution on the user's columns."""
         problem, deviance = rebased.problem, solution.deviance
+        if problem.anchors is not None:
+            deviance = replace(problem, anchors=None).deviance(solution.eta)
         own |= {"deviance": deviance, "objective": deviance / (2 * problem.total_weight) + cost}
         own |= {"converged": solution.converged, "violation": solution.violation, "cost": cost}
         beta = rebased.coefficients(solution.beta)

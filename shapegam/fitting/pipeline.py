@@ -83,7 +83,9 @@ def _fit_pattern(
     smoothed = model.smoothed if model.needed or (problem.smooth and not bases) else None
     tuned = tuple(j for j in bases if smoothed and bases[j] in smoothed.program.bases)
     whole = smoothed if len(tuned) == len(bases) else None
-    rebased = model.rebased if whole else orthonormalise(with_pattern(problem, pattern))
+    anchors = model.anchors if smoothed or problem.smooth else None
+    held = with_pattern(replace(problem, anchors=anchors), pattern)
+    rebased = model.rebased if whole else orthonormalise(held)
     program = Program(rebased.problem, tuple(bases.values()))
     if separable := bool(smoothed and smoothed.separable):
         program = program.penalised(separation_ridge(rebased.problem)[0])
@@ -112,6 +114,7 @@ def _fit_pattern(
         smooth_model=model if whole else None,
         diverged=solution.diverged,
         separable=separable,
+        thin=() if anchors is None else tuple(model.thin),
         opposed={j: word for j, word in trends.items() if word},
         dominant=tuple(dominant_rows(present, eta - problem.offset, used, jointly=True).tolist()),
     )

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from shapegam.design.problem import Problem
+from shapegam.design.problem import Anchors, Problem
 from shapegam.design.rebasing import Rebased, orthonormalise
+from shapegam.fitting.thin_levels import Thin, find_thin, firm_anchors, loose_anchors
 from shapegam.noise.information import Information
 from shapegam.smoothing.gradients import gradient_ridge
 from shapegam.smoothing.tuning import Smoothed, fit_smooth
@@ -13,12 +14,18 @@ from shapegam.terms.base import Basis, Term
 from shapegam.terms.penalties import GradientRidge
 
 
+def _dropped_columns(problem: Problem, pattern: Sequence[str]) -> set[int]:
+    pairs = list(zip(problem.terms, pattern, strict=True))
+    kept = {place for term, shape in pairs if shape != "zero" for place in term.columns}
+    return {place for term in problem.terms for place in term.columns} - kept
+
+
 def with_pattern(problem: Problem, pattern: Sequence[str]) -> Problem:
     """The problem of the terms that are present, with zeros in the columns of the others."""
     present = [t for t, shape in zip(problem.terms, pattern, strict=True) if shape != "zero"]
-    kept = {place for term in present for place in term.columns}
-    dropped = {place for term in problem.terms for place in term.columns} - kept
-    return replace(problem.without_columns(dropped), terms=tuple(present))
+    return replace(
+        problem.without_columns(_dropped_columns(problem, pattern)), terms=tuple(present)
+    )
 
 
 class SmoothModel:
@@ -40,8 +47,37 @@ class SmoothModel:
         return [j for j, basis in self._bases.items() if basis]
 
     @cached_property
+    def thin(self) -> list[Thin]:
+        """The levels that need a prior."""
+        return find_thin(self._problem, _dropped_columns(self._problem, self._pattern))
+
+    @cached_property
+    def anchors(self) -> Anchors | None:
+        """What holds them, from a fit without them."""
+        if not self.thin:
+            return None
+        rebased = self._unanchored
+        # Where the other rows have no finite fit by themselves, the thin levels' rows stay in.
+        for thin in self.thin, [replace(each, kept=each.marked) for each in self.thin]:
+            pilot = replace(rebased.problem, anchors=loose_anchors(self._problem, thin))
+            fitted = fit_smooth(pilot, [basis for basis in self._bases.values() if basis])
+            solution = fitted.solution
+            if solution.converged and not fitted.separable:
+                break
+        beta = rebased.coefficients(solution.beta)[:, : self._problem.width]
+        effects = dict(zip(self.numbers, solution.effects, strict=True))
+        return firm_anchors(Information(fitted.program, solution).noise, thin, beta, effects)
+
+    @cached_property
     def rebased(self) -> Rebased:
         """The columns, followed by the stand-ins."""
+        plain = self._unanchored
+        if self.anchors is None:
+            return plain
+        return replace(plain, problem=replace(plain.problem, anchors=self.anchors))
+
+    @cached_property
+    def _unanchored(self) -> Rebased:
         problem, terms = with_pattern(self._problem, self._pattern), self._problem.terms
         stand_ins = {terms[j].axis: terms[j] for j, basis in self._bases.items() if not basis}
         problem = problem.with_columns(t.stand_in(problem.weights) for t in stand_ins.values())

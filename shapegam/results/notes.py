@@ -21,6 +21,9 @@ _DIVERGED = """The exact maximum-likelihood fit does not exist: it runs to infin
     Values there are merely large. The default, smooth=True, stays finite."""
 _SEPARABLE = """The data are separable, so maximum likelihood would run to infinity. The
     straight-line parts carry a weak penalty to keep the fit finite."""
+_ENDLESS = """Maximum likelihood would run to infinity for {}, whose rows {}. A prior draws each
+    such level towards the average level, the more so the fewer rows it has."""
+_RARE = """Too few rows support {}, so it is drawn towards the average."""
 _OPPOSED = """{} was fitted as {}, but its effect clearly {}, so the curve is nearly {}. Try auto()
     or s().{}"""
 _UNDECIDED = """There are too few {} to tell an effect of {} from noise, so 'zero' means undecided,
@@ -39,8 +42,8 @@ def _say(sentence: str, *parts: object) -> str:
 
 def notes_for(frame: Frame, model: Model) -> list[Note]:
     """Every note on a fit."""
-    notes = [*_fit_notes(model), *_leakage(frame, model), *_influence(frame, model)]
-    notes += [*_overlaps(model), *_multipliers(frame)]
+    notes = [*_fit_notes(model), *_thin_levels(frame, model), *_leakage(frame, model)]
+    notes += [*_influence(frame, model), *_overlaps(model), *_multipliers(frame)]
     return notes if model.choice is None else [*notes, *_choice_notes(frame, model, model.choice)]
 
 
@@ -65,6 +68,28 @@ def _fit_notes(model: Model) -> Iterator[Note]:
     if aliased := [spec.names[j] for j in np.flatnonzero(model.aliased) if j not in optional]:
         why = "Constant or a combination of earlier columns"
         yield None, f"{why}, so set to zero: {listing(aliased)}."
+
+
+def _thin_levels(frame: Frame, model: Model) -> Iterator[Note]:
+    groupings, spec = frame.problem.groupings, model.spec
+    if groupings is None:
+        return
+    endless: list[str] = []
+    for thin in model.thin:
+        levels = np.flatnonzero(thin.marked)
+        for level in levels[np.argsort(-thin.counts[levels], kind="stable")].tolist():
+            count = f"{thin.counts[level]:,.0f} row{'' if thin.counts[level] == 1 else 's'}"
+            name = f"{groupings.name(thin.grouping, level)} ({count})"
+            if thin.endless[level]:
+                endless.insert(0 if level == thin.grouping.missing else len(endless), name)
+            else:
+                yield None, _say(_RARE, name)
+    if endless:
+        names = ", ".join(endless[:8]) + (f" and {len(endless) - 8} more" if endless[8:] else "")
+        why = (
+            "lack a class" if spec.outputs else "have one outcome" if spec.classes else "are all 0"
+        )
+        yield errors.SeparationWarning, _say(_ENDLESS, names, why)
 
 
 def _choice_notes(frame: Frame, model: Model, choice: Choice) -> Iterator[Note]:

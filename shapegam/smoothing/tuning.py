@@ -109,9 +109,11 @@ def fit_smooth(problem: Problem, bases: Sequence[Basis]) -> Smoothed:
     """Fit these bases beside the columns of a rebased problem."""
     solver, loss = Solver(Program(problem, tuple(bases))), problem.loss
     tuner, working = _Tuner(solver), Working.at(problem)
+    rows = slice(None) if problem.anchors is None else problem.counted > 0
 
     def separates(solution: Solution) -> bool:
-        return loss.categorical and loss.separates(problem.y, solution.eta + problem.offset)
+        link = solution.eta[:, rows] + problem.offset[:, rows]
+        return loss.categorical and loss.separates(problem.y[:, rows], link)
 
     if tuner.slots:
         tuner.start(working)
@@ -127,7 +129,8 @@ def fit_smooth(problem: Problem, bases: Sequence[Basis]) -> Smoothed:
         if solution.deviance > 0.9 * before or separates(solution):
             break
     assert solution is not None
-    perfect = solution.deviance < 1e-7 * problem.null_deviance and loss.unreachable(problem.y)
+    perfect = solution.deviance < 1e-7 * problem.null_deviance
+    perfect = perfect and loss.unreachable(problem.y[:, rows])
     if not (separable or solution.diverged or perfect):
         return Smoothed(solver.program, solution)
     # A learnt prior holds a straight line back already.

@@ -187,12 +187,13 @@ class Statement:
 
     def cvxpy_problem(self) -> Any:
         """The program, whose value is (deviance / 2 + penalties) / `scale`, up to a constant."""
-        problem, weights = self.problem, self.problem.weights
+        problem, weights = self.problem, self.problem.counted
         fits = [sum(part[1:], part[0]) for part in self.parts]
         etas = [self.unit * fit + offset for fit, offset in zip(fits, problem.offset, strict=True)]
         if problem.loss.quadratic:
             residual = (problem.y[0] - problem.offset[0]) / self.unit - fits[0]
-            squares = cp.sum_squares(cp.multiply(np.sqrt(weights / weights.mean()), residual))
+            shares = weights / problem.weights.mean()
+            squares = cp.sum_squares(cp.multiply(np.sqrt(shares), residual))
             loss = self.scale * squares / 2
         else:
             if problem.loss.name == "poisson":
@@ -201,6 +202,11 @@ class Statement:
                 cumulant = cp.log_sum_exp(cp.vstack([*etas, np.zeros(problem.n)]), axis=0)
             seen = sum((weights * y) @ eta for y, eta in zip(problem.y, etas, strict=True))
             loss = weights @ cumulant - seen
+        if (anchors := problem.anchors) is not None:
+            gaps = cp.vstack([eta[anchors.rows] for eta in etas]) - anchors.centre
+            spectrum, axes = np.linalg.eigh(anchors.precision.T)
+            for root in (axes * np.sqrt(np.maximum(spectrum, 0))[:, None]).T:
+                loss += cp.sum_squares(cp.sum(cp.multiply(root, gaps), axis=0)) / 2
         return cp.Problem(cp.Minimize(sum(self.penalties, loss) / self.scale), self.constraints)
 
     @property

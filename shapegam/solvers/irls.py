@@ -86,8 +86,11 @@ def irls(
         if incumbent is not None and to_beat - candidate.objective <= slack:
             return replace(candidate, diverged=_still_moving(working, candidate))
         weight, score = problem.working(candidate.eta)
-        weight = problem.loss.curvature(candidate.eta + problem.offset, weight, score)
-        incumbent, working = candidate, Working(weight, score, candidate.eta)
+        curvature = problem.loss.curvature(candidate.eta + problem.offset, weight, score)
+        if problem.anchors is not None:
+            curvature = curvature.copy()
+            curvature[:, :, problem.anchors.rows] = weight[:, :, problem.anchors.rows]
+        incumbent, working = candidate, Working(curvature, score, candidate.eta)
     assert incumbent is not None
     return replace(incumbent, converged=False)
 
