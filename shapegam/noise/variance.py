@@ -77,7 +77,18 @@ class Noise:
         """Each row's squared scores (K, n), summed over its copies. A class's are known."""
         if self.problem.cov_type == "weighted":
             return self.problem.prior_weights * self.weight
-        return self.problem.per_copy(self.score**2)
+        squares = self.problem.per_copy(self.score**2)
+        if self.problem.anchors is not None:  # which show no noise, so they get the others'
+            held, real = self._anchored, ~self._anchored
+            ratio = (squares[:, real].sum() + 1e-100) / (self.weight[:, real].sum() + 1e-100)
+            squares[:, held] = ratio * self.weight[:, held]
+        return squares
+
+    @cached_property
+    def _anchored(self) -> Array:
+        """Which rows have an anchor."""
+        anchors = self.problem.anchors
+        return np.isin(np.arange(self.problem.n), () if anchors is None else anchors.rows)
 
     @cached_property
     def dispersion(self) -> float:
@@ -190,10 +201,18 @@ class Noise:
             return problem.prior_weights * weight
         products = problem.per_copy(score[:, None] * score)
         if conventional and self.verdict.rule == "HC1":
-            return products * (self._absorbed if problem.loss.quadratic else 1.0)
-        shown = self.row_retained > SELF_FITTED
-        scaled = products / np.maximum(self.row_retained, SELF_FITTED)
-        return np.where(shown, scaled, self.overall * weight)
+            scaled = products * (self._absorbed if problem.loss.quadratic else 1.0)
+            # Only a row with a coefficient to itself, as others have residuals of their own.
+            shown = self.row_retained > 1e-6
+        else:
+            scaled = products / np.maximum(self.row_retained, SELF_FITTED)
+            shown = self.row_retained > SELF_FITTED
+        return np.where(shown & ~self._anchored, scaled, self.overall * weight)
+
+    @property
+    def _anchor_filling(self) -> Array:
+        """The covariance (K, K, n) of the anchors' scores, which no cluster's sum shows."""
+        return self.overall * self._working[0] * self._anchored
 
     @cached_property
     def typical(self) -> tuple[float, bool]:
@@ -227,7 +246,11 @@ class Noise:
         for k, other in np.ndindex(outputs, outputs if levels is not None else 0):
             crossed[k] = levels[:, k::outputs].T @ sums
             own[:, k, other] = (levels[:, k::outputs] * levels[:, other::outputs]).sum(axis=0)
-        return Products(sums.T @ sums, np.zeros(0), crossed, own, np.zeros(0))
+        gram = sums.T @ sums
+        if self.problem.anchors is not None:
+            more = reduced.net(self.layout.rows.products(self._anchor_filling, self.eta))
+            gram, crossed, own = gram + more.gram, crossed + more.crossed, own + more.own
+        return Products(gram, np.zeros(0), crossed, own, np.zeros(0))
 
     def along_levels(
         self, factor: Factor, k: int, model: Array, shared: Array
@@ -277,7 +300,10 @@ class Noise:
             among = max(among, count)
             shares, retained, df = self._clusters.design(directions, conventional, among)
             sums /= np.sqrt(np.maximum(retained, SELF_FITTED))
-            return Spread(sums @ sums.T, model, df, np.sum(shares * retained, axis=1))
+            seen = sums @ sums.T
+            if problem.anchors is not None:
+                seen += covariance(self._anchor_filling)
+            return Spread(seen, model, df, np.sum(shares * retained, axis=1))
         seen = covariance(self._row_filling(conventional))
         df, retained = np.full(count, self.df), np.full(count, self.residual_df / problem.nobs)
         if conventional and self.verdict.rule == "HC1":
