@@ -51,30 +51,40 @@ class SmoothModel:
         """The levels that need a prior."""
         return find_thin(self._problem, _dropped_columns(self._problem, self._pattern))
 
-    @cached_property
+    @property
     def anchors(self) -> Anchors | None:
-        """What holds them, from a fit without them."""
+        """What holds them."""
+        return self._anchored.program.problem.anchors if self._anchored else None
+
+    def _fit(self, problem: Problem) -> Smoothed:
+        return fit_smooth(problem, [basis for basis in self._bases.values() if basis])
+
+    @cached_property
+    def _anchored(self) -> Smoothed | None:
+        """The fit with anchors. If it does not settle, the ridge for separable data must serve."""
         if not self.thin:
             return None
         rebased = self._unanchored
         # Where the other rows have no finite fit by themselves, the thin levels' rows stay in.
         for thin in self.thin, [replace(each, kept=each.marked) for each in self.thin]:
             pilot = replace(rebased.problem, anchors=loose_anchors(self._problem, thin))
-            fitted = fit_smooth(pilot, [basis for basis in self._bases.values() if basis])
+            fitted = self._fit(pilot)
             solution = fitted.solution
             if solution.converged and not fitted.separable:
                 break
         beta = rebased.coefficients(solution.beta)[:, : self._problem.width]
         effects = dict(zip(self.numbers, solution.effects, strict=True))
-        return firm_anchors(Information(fitted.program, solution).noise, thin, beta, effects)
+        anchors = firm_anchors(Information(fitted.program, solution).noise, thin, beta, effects)
+        fitted = self._fit(replace(pilot, anchors=anchors))
+        # The few rows that are left can send a curve anywhere in the rows that were set aside.
+        wild = rebased.problem.deviance(fitted.solution.eta) > 2 * rebased.problem.null_deviance
+        return fitted if fitted.solution.converged and not wild else None
 
     @cached_property
     def rebased(self) -> Rebased:
         """The columns, followed by the stand-ins."""
         plain = self._unanchored
-        if self.anchors is None:
-            return plain
-        return replace(plain, problem=replace(plain.problem, anchors=self.anchors))
+        return replace(plain, problem=self._anchored.program.problem) if self._anchored else plain
 
     @cached_property
     def _unanchored(self) -> Rebased:
@@ -87,7 +97,7 @@ class SmoothModel:
     def smoothed(self) -> Smoothed:
         """The fit."""
         self.needed = True
-        return fit_smooth(self.rebased.problem, [basis for basis in self._bases.values() if basis])
+        return self._anchored or self._fit(self.rebased.problem)
 
     @cached_property
     def information(self) -> Information:
