@@ -31,6 +31,7 @@ nav:
       - formulas.md
       - tables.md
       - results.md
+      - sql.md
       - methods.md
       - noise.md
       - inference.md

@@ -23,6 +23,9 @@ BEYOND_BEND = 2.0  # sd of a curve's bend beyond the data, over its bend as far 
 
 # Ridges.
 SEPARATION_SPREAD = 4.0  # prior sd of a line on separable data, in links per sd of its column
+PRIOR_ROWS = 2.0  # of each class, on a thin level: z^2 / 2 at 95%, as in Agresti and Coull's rule
+RARE_MISSING = 5  # fewer missing values are made up to so many with average rows
+SPILT_INFORMATION = 0.02  # what thin levels' priors may add to other coefficients': 1% of an error
 SELECTION_RIDGE = 1e-4  # times the null model's Fisher weight: keeps compared patterns finite
 GRADIENT_RIDGES = 1e-3, 1e-2, 1e-1  # a joint term's candidates
 RIDGE_TUNING_ROWS = 240  # on which they are compared, as the cost is cubic in the rows
@@ -47,6 +50,11 @@ AMPLE_DF = 20  # with so many, a check seldom misses serious overdispersion
 FEW_ROWS, FEW_GROUPS = 6, 10  # so few cannot check the model, and are taken at its word
 SELF_FITTED = 0.01  # a row or cluster that keeps less of its own noise cannot show it
 MANY_CLUSTERS, ENOUGH_CLUSTER_DF = 50, 25  # from here the usual 5% test errs in under 7%
+
+# The quantiles of residuals, for prediction intervals; by the "tune" tables of its benchmark.
+SPREAD_KNOTS, MOST_SPREAD_KNOTS = 0.7, 16  # times n^(1/3), a histogram's rate; to keep files small
+AMPLE_TAIL = 20  # rows beyond a quantile, if the table has them: its chance is then known to 22%
+LEAST_TAIL = 4  # rows beyond a stored quantile; fewer say little of a tail, and much of a row
 
 # When the user is told.
 WEAK_MARGIN = 4.0  # deviance / dispersion: odds of about 7 to 1

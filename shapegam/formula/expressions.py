@@ -117,7 +117,7 @@ class Expression:
             raise FormulaError(f"Cannot compute {self.label}: {cause}.{hint}") from error
 
     @cached_property
-    def _needed(self) -> set[str]:
+    def needed(self) -> set[str]:
         """Its columns, bar those that only feed arithmetic in a branch of ifelse()."""
         if "ifelse" not in self.words:
             return set(self.columns)
@@ -127,7 +127,7 @@ class Expression:
         """The rows that have all that the expression needs."""
         keep = np.ones(table.n, dtype=bool)
         if not self.words & SEES_MISSING:
-            for name in self._needed:
+            for name in self.needed:
                 keep &= ~np.isnan(table[name].values)
         return keep
 

@@ -4,7 +4,7 @@ Intervals and tests come from a reference model: the smooth fit in which every d
 is a free spline. The search then has no say in them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,11 @@ from shapegam.fitting.estimate import Estimate
 from shapegam.fitting.smooth_model import SmoothModel
 from shapegam.inference import significance
 from shapegam.inference.covariance import Covariances
+from shapegam.inference.factor_tests import FactorTest, Hypothesis, factor_tests
 from shapegam.inference.one_sided import knot_rows
 from shapegam.inference.posterior import Posterior, compacted, differenced, slot_errors
 from shapegam.inference.significance import TermTest
+from shapegam.inference.spread import Scatter, learn_scatter
 from shapegam.noise.term_noise import curve_scales
 from shapegam.noise.variance import Noise
 from shapegam.noise.verdict import with_cov_type
@@ -48,6 +50,8 @@ class Stored:
     statistics: Statistics
     posterior: Posterior | None
     tests: tuple[TermTest, ...]
+    factors: tuple[FactorTest, ...]
+    scatter: Scatter | None = None
 
 
 def _ranges(problem: Problem) -> Array:
@@ -64,8 +68,10 @@ def _ranges(problem: Problem) -> Array:
 class Uncertainty:
     """Computes each record when first asked for."""
 
-    def __init__(self, problem: Problem, estimate: Estimate) -> None:
-        self._problem, self.estimate = problem, estimate
+    def __init__(
+        self, problem: Problem, estimate: Estimate, hypotheses: Callable[[], Iterable[Hypothesis]]
+    ) -> None:
+        self._problem, self.estimate, self._hypotheses = problem, estimate, hypotheses
         self.discovered = {j for j, term in enumerate(problem.terms) if len(term.menu) > 1}
         self.discovered -= set(estimate.constant)
 
@@ -125,6 +131,12 @@ class Uncertainty:
     def noise(self) -> Noise:
         """The noise around the reference model."""
         return self._reference.information.noise
+
+    @cached_property
+    @computing
+    def scatter(self) -> Scatter:
+        """How new rows scatter around the reference model."""
+        return learn_scatter(self.noise, self.statistics.dispersion)
 
     @cached_property
     def _scales(self) -> list[float]:
@@ -196,3 +208,14 @@ class Uncertainty:
             found = significance.term_tests(smoothed, bases, self.noise, self._scales)
             results = dict(zip(tested, found, strict=True))
         return tuple(results.get(j, TermTest()) for j in range(len(self.problem.terms)))
+
+    @cached_property
+    @computing
+    def factors(self) -> tuple[FactorTest, ...]:
+        """Tests of the parametric terms with a factor or with several columns."""
+        if self.estimate.penalty:
+            return ()
+        lacking = "" if self._adjusted else "too many terms were searched to allow for them all"
+        if self._saturated(self.noise.used):
+            lacking = "the fit leaves no residual degrees of freedom"
+        return tuple(factor_tests(self.problem, self._reference, self._hypotheses(), lacking))

@@ -109,6 +109,11 @@ class Clusters:
         """The share of the noise in each cluster's mean that shows."""
         return self._absorption(np.ones(self._score.shape), self._masses)[0]
 
+    def unseen_scores(self) -> Array:
+        """Scores (K, n) of the size that independent rows give, in clusters that fit themselves."""
+        sizes = (self.level_retained < SELF_FITTED) * np.sqrt(self._dispersion / self._masses)
+        return self._weight.sum(axis=1) * sizes[self._groups]
+
     def _absorption(self, direction: Array, variances: Array) -> tuple[Array, float]:
         """For independent rows, the clusters' residual sums have covariance diag(variances) - TH.
 

@@ -3,22 +3,24 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from shapegam.errors import InputError, listing, suggestion, warn
+from shapegam.errors import InputError, check_choice, listing, suggestion, warn
 from shapegam.fitting.estimate import Estimate
 from shapegam.fitting.resampling import bootstrap_patterns
+from shapegam.formula.column import from_days
 from shapegam.formula.frame import Frame, frame_for
+from shapegam.formula.marginality import hypotheses
 from shapegam.formula.rows import Rows
 from shapegam.formula.table import Table
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.uncertainty import Stored, Uncertainty
 from shapegam.losses import Loss
-from shapegam.results import coefficients, intervals, report
+from shapegam.results import coefficients, intervals, new_rows, report, sql
 from shapegam.results.answers.contrasts import contrast
 from shapegam.results.answers.effects import effect
 from shapegam.results.answers.inversion import invert
@@ -95,7 +97,7 @@ class Fit(Summarised):
             raise InputError(f"There is no shape term {term!r}.{hint}")
         return intervals.peak(self._sources, labels.index(term), level)
 
-    def predict(self, newdata: Any = None, type: str = "response") -> Any:
+    def predict(self, newdata: Any = None, type: str = "response", unseen: str = "raise") -> Any:
         """Predictions on the index of `newdata`, or for the training rows.
 
         Parameters
@@ -105,15 +107,37 @@ class Fit(Summarised):
         type
             "response" (for a multinomial, a column of probabilities per class), "link", "class",
             or "terms": a column per term, without the intercept and the offset.
+        unseen
+            For a level that training never saw: "raise", "nan", or "average", which averages the
+            link over the training levels by their shares of the weight.
         """
-        return predictions(self._model, *self._rows(newdata), type)
+        return predictions(self._model, *self._rows(newdata, unseen), type)
 
     def predict_interval(
-        self, newdata: Any = None, level: float = 0.95, kind: str = "confidence"
+        self,
+        newdata: Any = None,
+        level: float = 0.95,
+        kind: str = "confidence",
+        trials: Any = None,
+        unseen: str = "raise",
     ) -> pd.DataFrame:
-        """`fit`, `lower` and `upper` for the mean response, or a new row (kind="prediction")."""
-        fitted = self._sources.source(level), self._inference.statistics
-        return intervals.prediction_intervals(*fitted, *self._rows(newdata), kind)
+        """`fit`, `lower` and `upper` for the mean response, or a new row (kind="prediction").
+
+        A new row has the weight or the trials in the columns that the fit used, or else 1. For a
+        binomial, `trials` states them: a number, a column's name, or a value for each row. With
+        unseen="average" the interval is for the average level, and not for a new one's own effect.
+        """
+        check_choice("kind", kind, ("confidence", "prediction"))
+        new_rows.check_trials(self._model, kind, trials)
+        source, (rows, index) = self._sources.source(level), self._rows(newdata, unseen)
+        if kind == "confidence":
+            values = intervals.mean_interval(source, source.links(rows))
+        else:
+            found, frame = self._inference, self._frame if newdata is None else None
+            weights = new_rows.row_weights(self._model, found.scatter, newdata, frame, trials)
+            values = new_rows.interval(source, found.statistics, found.scatter, rows, weights)
+        values = from_days(values, self._model.spec.response.kind)
+        return intervals.by_output(self._model, values, ("fit", "lower", "upper"), index)
 
     def draws(
         self, newdata: Any = None, n: int = 1000, type: str = "response", seed: int = 0
@@ -216,7 +240,8 @@ class Fit(Summarised):
     def term_tests(self) -> pd.DataFrame:
         """For each shape term: edf, p_effect, p_shape, and the largest violation of its shape.
 
-        Discovered shapes have no p-values, because the search has used the evidence.
+        Discovered shapes have no p-values, because the search has used the evidence. Then comes
+        each parametric term with a factor or several columns, with its df and type II p-value.
         """
         columns = ["p_effect", "p_shape", "violation", "violation_at"]
         table = pd.DataFrame(map(asdict, self._inference.tests), self.pattern.index, columns, float)
@@ -224,7 +249,9 @@ class Fit(Summarised):
         places = zip(self._model.spec.terms, table["violation_at"].to_numpy(), strict=True)
         shown = (x if np.isnan(x) else self._model.shown(t, np.array([x]))[0] for t, x in places)
         table["violation_at"] = list(shown)
-        return table
+        whole = {test.term: (test.df, test.p_value) for test in self._inference.factors}
+        more = pd.DataFrame(whole.values(), list(whole), ["edf", "p_effect"], float)
+        return pd.concat([table, more]).rename_axis("term") if whole else table
 
     def bootstrap(
         self, runs: int = 200, *, seed: int = 0, n_jobs: int | None = None, data: Any = None
@@ -291,7 +318,31 @@ class Fit(Summarised):
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the model as versioned JSON, without the training rows. The write is atomic."""
-        files.save(self._described, self._stored, file)
+        scatter = None if self._model.penalty else self._inference.scatter
+        files.save(self._described, replace(self._stored, scatter=scatter), file)
+
+    def to_sql(
+        self,
+        dialect: str = "duckdb",
+        type: str = "response",
+        *,
+        outcome: Any = None,
+        duration_unit: str | None = None,
+    ) -> str:
+        """One SQL expression that predicts, NULL where `predict` gives NaN or refuses the row.
+
+        Parameters
+        ----------
+        dialect
+            "duckdb", "sqlite", or another of sqlglot's, which the extra `sql` installs.
+        type
+            "response", "link" or "class".
+        outcome
+            The class of a multinomial whose probability or link is wanted.
+        duration_unit
+            "D", "s", "ms", "us" or "ns", if the database holds durations as numbers.
+        """
+        return sql.to_sql(self._model, dialect, type, outcome, duration_unit)
 
     @property
     def fitted(self) -> Any:
@@ -379,7 +430,8 @@ class Fit(Summarised):
 
     @property
     def _stored(self) -> Stored:
-        return Stored(self._inference.statistics, self._posterior_if_any, self._inference.tests)
+        found = self._inference
+        return Stored(found.statistics, self._posterior_if_any, found.tests, found.factors)
 
     @property
     def _posterior(self) -> Posterior:
@@ -417,9 +469,9 @@ class Fit(Summarised):
             )
         return self._training(data)
 
-    def _rows(self, newdata: Any) -> tuple[Rows, Any]:
+    def _rows(self, newdata: Any, unseen: str = "raise") -> tuple[Rows, Any]:
         if newdata is not None:
-            return self._model.rows(newdata)
+            return self._model.rows(newdata, unseen)
         frame = self._training(None)
         return frame.rows, frame.index
 
@@ -432,7 +484,7 @@ def fit_of(frame: Frame, estimate: Estimate) -> Fit:
         if category is not None:
             warn(text, category)
     model = replace(model, notes=tuple(text for _, text in notes))
-    return Fit(model, Uncertainty(frame.problem, model), frame)
+    return Fit(model, Uncertainty(frame.problem, model, partial(hypotheses, frame.rows)), frame)
 
 
 def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:

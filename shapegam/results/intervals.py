@@ -13,7 +13,6 @@ from shapegam.formula.column import from_days
 from shapegam.formula.rows import Rows
 from shapegam.inference.draws import draw
 from shapegam.inference.posterior import Posterior
-from shapegam.inference.uncertainty import Statistics
 from shapegam.losses import Loss
 from shapegam.results.model import Model
 from shapegam.results.source import Source, Sources, critical_value
@@ -83,44 +82,6 @@ def by_output(model: Model, values: Array, names: Any, index: Any) -> pd.DataFra
     if not model.spec.outputs:
         return tables[0]
     return pd.concat(dict(zip(model.spec.classes, tables, strict=False)), axis=1)
-
-
-def prediction_intervals(
-    source: Source, statistics: Statistics, rows: Rows, index: Any, kind: str
-) -> pd.DataFrame:
-    """`fit`, `lower` and `upper` on the response scale; for a multinomial, under each class."""
-    check_choice("kind", kind, ("confidence", "prediction"))
-    model, posterior, level, links = (
-        source.model,
-        source.posterior,
-        source.level,
-        source.links(rows),
-    )
-    if kind == "confidence":
-        values = from_days(mean_interval(source, links), model.spec.response.kind)
-        return by_output(model, values, ("fit", "lower", "upper"), index)
-    if model.spec.outputs:
-        raise InputError("kind='prediction' has no meaning for classes; use predict().")
-    critical, loss, (low, high) = (
-        critical_value(level, posterior.df),
-        model.loss,
-        source.ends(links)[:, 0],
-    )
-    centre, error = (low + high) / 2, (high - low) / (2 * critical)
-    fit = loss.mean(links.estimate[0])
-    scale = loss.predictive_scale(statistics.dispersion, posterior.dispersion)
-    if loss.quadratic:
-        df = max(model.nobs - statistics.total_edf, 1.0)
-        margin = np.hypot(critical * error, critical_value(level, df) * np.sqrt(scale))
-        ends = [fit, centre - margin, centre + margin]
-    else:
-        known, ends = np.isfinite(centre), [np.full(rows.n, np.nan), np.full(rows.n, np.nan)]
-        for end, chance in zip(ends, ((1 - level) / 2, (1 + level) / 2), strict=True):
-            if known.any():
-                end[known] = loss.predictive_quantile(centre[known], error[known], scale, chance)
-    columns = {"fit": fit, "lower": np.min(ends, axis=0), "upper": np.max(ends, axis=0)}
-    unit = model.spec.response.kind
-    return pd.DataFrame({name: from_days(each, unit) for name, each in columns.items()}, index)
 
 
 def prediction_draws(sources: Sources, rows: Rows, count: int, kind: str, seed: int) -> Array:

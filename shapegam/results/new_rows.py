@@ -10,15 +10,20 @@ from scipy import special
 from shapegam.errors import InputError
 from shapegam.formula.frame import Frame
 from shapegam.formula.response import read_trials, read_weights
+from shapegam.formula.rows import Rows
 from shapegam.formula.table import Table
 from shapegam.inference.spread import Scatter
 from shapegam.inference.uncertainty import Statistics
 from shapegam.results.model import Model
+from shapegam.results.source import Source, critical_value
 from shapegam.support.arrays import Array
+from shapegam.support.runtime import computing
 
 
 def check_trials(model: Model, kind: str, trials: Any) -> None:
-    """Refuse `trials` where it has no meaning."""
+    """Refuse `trials` where it has no meaning, and a prediction interval for classes."""
+    if model.spec.outputs and kind == "prediction":
+        raise InputError("kind='prediction' has no meaning for classes; use predict().")
     if trials is not None and (model.spec.outputs or not model.loss.categorical):
         raise InputError(f"trials= is for family='binomial', not {model.loss.name!r}.")
     if trials is not None and kind != "prediction":
@@ -69,29 +74,21 @@ def _stated_trials(trials: Any, table: Table) -> Array:
     return values
 
 
-def prediction_ends(
-    model: Model,
-    statistics: Statistics,
-    scatter: Scatter | None,
-    *,
-    eta: Array,
-    centre: Array,
-    error: Array,
-    weights: Array,
-    df: float,
-    dispersion: float,
-    level: float,
+@computing
+def interval(
+    source: Source, statistics: Statistics, scatter: Scatter | None, rows: Rows, weights: Array
 ) -> Array:
-    """The lower and upper ends (2, n); NaN for a row that lacks a predictor or has no weight.
-
-    `eta` is the fit's linear predictor; `centre`, `error`, `df` and `dispersion` the posterior's.
-    """
-    loss, chances = model.loss, ((1 - level) / 2, (1 + level) / 2)
-    ends, known = np.full((2, len(eta)), np.nan), np.isfinite(centre + error) & (weights > 0)
+    """The fit and both ends (3, 1, n); NaN if a row lacks a predictor or has no weight."""
+    model, links, level, df = source.model, source.links(rows), source.level, source.posterior.df
+    loss, chances, (low, high) = model.loss, ((1 - level) / 2, (1 + level) / 2), source.ends(links)
+    # The linear predictor is taken as normal, with the posterior's own interval at this level.
+    centre, error = (low + high)[0] / 2, (high - low)[0] / (2 * critical_value(level, df))
+    result, known = np.full((3, 1, rows.n), np.nan), np.isfinite(centre + error) & (weights > 0)
+    result[0] = loss.mean(links.estimate)
     if not known.any():
-        return ends
-    eta, centre, error, weights = (each[known] for each in (eta, centre, error, weights))
-    scale = loss.predictive_scale(statistics.dispersion, dispersion)
+        return result
+    eta, centre, error, weights = (v[known] for v in (links.estimate[0], centre, error, weights))
+    scale = loss.predictive_scale(statistics.dispersion, source.posterior.dispersion)
     if scatter and scatter.residuals:
         found = [scatter.residuals.quantile(loss, centre, error, df, weights, c) for c in chances]
     elif loss.quadratic:
@@ -102,5 +99,5 @@ def prediction_ends(
     else:
         given = centre, error, weights, scale, scatter.correlation if scatter else 0.0
         found = [loss.predictive_quantile(*given, chance) for chance in chances]
-    ends[:, known] = found
-    return ends
+    result[1:, 0, known] = np.sort(found, axis=0)
+    return result

@@ -148,11 +148,15 @@ class Source:
     def _term_design(self, j: int, reference: Effect, rows: Rows) -> Sparse:
         """A zero term may yet matter a little. Where the rows lack it, it stays at its mean."""
         model = self.model
-        if model.pattern[j] != "zero":
-            term = model.term(j, rows)
+
+        def design(own: Rows) -> Sparse:
+            term = model.term(j, own)
             return reference.design(
-                term.argument(model.effects[j]), term.axis.times(np.ones(rows.n))
+                term.argument(model.effects[j]), term.axis.times(np.ones(own.n))
             )
+
+        if model.pattern[j] != "zero":
+            return rows.averaged(model.spec.terms[j], design)
         try:
             axis = rows.term(model.spec.terms[j]).axis
         except InputError:

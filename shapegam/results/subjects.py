@@ -25,7 +25,7 @@ class Subject:
     """Some blocks and terms of one linear predictor, as a function of one `axis`.
 
     That is the model's feature number `feature`, or else a column from which theirs are computed.
-    Other features of theirs are `fixed`.
+    Other features of theirs are `fixed`; a factor's code after the last is its average.
     """
 
     model: Model
@@ -47,7 +47,8 @@ class Subject:
     def rows(self, x: Array) -> Rows:
         """Rows at these places."""
         spec, varied = self.model.spec, self.features - set(self.fixed)
-        rows = Rows(spec, len(x), None, {f: np.full(len(x), v) for f, v in self.fixed.items()})
+        fixed = {f: np.full(len(x), float(value)) for f, value in self.fixed.items()}
+        rows = Rows(spec, len(x), None, fixed, "average")
         if self.feature is None:
             return columns.moved(rows, self.axis.label, x, varied)
         return rows.with_features(dict.fromkeys(varied, x))

@@ -24,5 +24,6 @@ def test_a_loss_with_a_link_finds_its_own_start(table, unit):
     own, built_in = (sg.fit("size ~ a + g", data, family=f) for f in (LogGamma(), "gamma"))
     np.testing.assert_allclose(own.coef(), built_in.coef(), atol=1e-6)
     assert np.isnan(own.aic)
+    own = sg.fit("size ~ a + g", data, family=LogGamma(), cov_type="nonrobust")
     with pytest.raises(sg.InputError, match="log gamma family has no distribution"):
         own.predict_interval(kind="prediction")

@@ -166,7 +166,8 @@ def test_levels_without_events_stay_finite(panel, fit_sparse):
     rest = data[data["count"].groupby(data["g"]).transform("any")]
     expected = smf.glm("count ~ z + g", rest, family=sm.families.Poisson()).fit().fittedvalues
     np.testing.assert_allclose(model.fitted[rest.index], expected, rtol=2e-3)
-    assert 0 < model.fitted.drop(rest.index).max() < 1e-2
+    events = model.fitted.drop(rest.index).groupby(data["g"]).sum()
+    assert events.between(1, 4).all()  # the prior's pull: two events, times the dispersion
 
 
 @pytest.mark.parametrize("options", [{}, {"cov_type": "HC1"}, clustered("few"), clustered("many")])

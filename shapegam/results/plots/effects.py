@@ -119,7 +119,7 @@ class Painter:
         heights, style, count = self.heights, self.heights.style, len(panel.subjects)
         crowded, lines, drawn, points = count > len(GROUP_COLOURS), [], [], [np.zeros(0)]
         for g, own in enumerate(panel.subjects.values()):
-            shown = whole(own) if style.scale == "response" else own
+            shown = whole(own, heights.statistics) if style.scale == "response" else own
             x = heights.grid(own if shown.feature == own.feature else shown)
             values = heights.of(shown, x)[: 1 if crowded else 3]
             colour, levels = INK if crowded else GROUP_COLOURS[g], shown.axis.levels

@@ -35,11 +35,8 @@ class Style:
             raise InputError("slopes=True needs scale='link', the scale on which the shapes hold.")
 
 
-def whole(subject: Subject) -> Subject:
-    """With every other part of the model that its variable moves, for the response scale.
-
-    A factor that they need besides is at its average.
-    """
+def whole(subject: Subject, statistics: Statistics) -> Subject:
+    """With every other part of the model that its variable moves, for the response scale."""
     model, spec, names = subject.model, subject.model.spec, subject.axis.expression.columns
     sources = {f: each.expression.source for f, each in enumerate(spec.features)}
     varied = {f for f in sources if sources[f] == subject.axis.expression.source}
@@ -49,15 +46,24 @@ def whole(subject: Subject) -> Subject:
         if subject.feature is None or related != varied:
             subject = replace(subject, axis=columns.as_feature(spec, names[0]), feature=None)
             varied = related
-    fixed = AVERAGES(model, subject, varied) | subject.fixed
+    fixed = _partners(model, varied, statistics) | subject.fixed
     blocks, terms = columns.pieces(spec, {*varied, *fixed}, whole=True)
     terms = [j for j in terms if len(spec.terms[j].features) == 1 and not spec.terms[j].columns]
     terms = [j for j in terms if spec.terms[j].features[0] in varied]
     return replace(subject, blocks=blocks, terms=terms, fixed=fixed)
 
 
-def AVERAGES(model, subject, varied):
-    return {}
+def _partners(model: Model, varied: set[int], statistics: Statistics) -> dict[int, float]:
+    """The average of each feature that multiplies a varied one, if it has one."""
+    spec, (blocks, terms) = model.spec, columns.pieces(model.spec, varied, whole=False)
+    partners = {f for b in blocks for f in spec.blocks[b].features} | {
+        spec.terms[j].by for j in terms
+    }
+    found = {f: float(len(each.levels)) for f, each in enumerate(spec.features) if each.levels}
+    for block, span in zip(spec.blocks, spec.spans, strict=True):
+        if len(block.features) == len(block.names) == 1 and not block.indicator:
+            found.setdefault(block.features[0], statistics.ranges[span.start, 1])
+    return {f: value for f, value in found.items() if f in partners - varied}
 
 
 def _between_values(model: Model, f: int) -> bool:

@@ -1,12 +1,13 @@
 """Steps that bring a file's JSON from each version to the next. They stay for good."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from shapegam.inference.posterior import differenced
 from shapegam.results.saving.encoding import decode, encode
-from shapegam.support.arrays import spans
+from shapegam.support.arrays import Array, spans
 
 Record = dict[str, Any]
 
@@ -56,13 +57,31 @@ def _add_kinds(model: Record, inference: Record) -> None:
             posterior["verdict"]["rule"] = "classes"
 
 
-def _add_root(model: Record, inference: Record) -> None:
-    """Version 3 held the posterior's whole covariance, and no column's range."""
-    spec, ranges = model["spec"], decode(inference["statistics"]["ranges"], {})
-    places = zip(spec["terms"], model["curves"], strict=True)
+def _placed(spec: Record) -> Iterator[tuple[Record, slice]]:
+    return zip(spec["blocks"], spans(len(block["names"]) for block in spec["blocks"]), strict=True)
+
+
+def _add_shares(spec: Record, means: Array) -> None:
+    """The means of a main effect's columns imply its levels' shares; others are equal."""
+    for feature in (spec["response"], *spec["features"]):
+        feature["shares"] = [1 / len(feature["levels"]) for _ in feature["levels"]]
+    for block, span in _placed(spec):
+        own = means[span]
+        if len(block["features"]) == 1 and block["contrasts"][0] is not None:
+            contrast = decode(block["contrasts"][0], {})
+            if block["sparse"]:  # indicators, of which the reference has none
+                shares = contrast @ own + (1 - contrast.sum(axis=1)) * (1 - own.sum())
+            else:
+                equations = np.c_[contrast, np.ones(len(contrast))].T
+                shares = np.linalg.lstsq(equations, np.append(own, 1.0))[0]
+            spec["features"][block["features"][0]]["shares"] = shares.tolist()
+
+
+def _add_extents(model: Record, ranges: Array) -> None:
+    """The knots of curves and the ranges of lines give those of plain columns."""
+    spec, places = model["spec"], zip(model["spec"]["terms"], model["curves"], strict=True)
     seen = [(t["features"], decode(c["knots"], {})) for t, c in places if c["type"] == "Curve"]
-    blocks = zip(spec["blocks"], spans(len(b["names"]) for b in spec["blocks"]), strict=True)
-    seen += [(b["features"], ranges[span]) for b, span in blocks if not b["indicator"]]
+    seen += [(b["features"], ranges[span]) for b, span in _placed(spec) if not b["indicator"]]
     extents: dict[str, Any] = {}
     for features, x in (each for each in seen if len(each[0]) == 1):
         feature = spec["features"][features[0]]
@@ -71,6 +90,14 @@ def _add_root(model: Record, inference: Record) -> None:
             x = np.append(x, extents.get(name, ()))
             extents[name] = x.min(), x.max()
     model["extents"] = encode(extents)
+
+
+def _add_answers(model: Record, inference: Record) -> None:
+    """Version 3 held a posterior's whole covariance, and nothing for new rows or whole factors."""
+    ranges = decode(inference["statistics"]["ranges"], {})
+    _add_shares(model["spec"], ranges[:, 1])
+    _add_extents(model, ranges)
+    inference |= {"factors": [], "scatter": None}
     if posterior := inference["posterior"]:
         covariance, loadings = (decode(posterior.pop(k), {}) for k in ("covariance", "loadings"))
         scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
@@ -84,4 +111,4 @@ def _add_root(model: Record, inference: Record) -> None:
 
 
 # The first takes version 1 to 2.
-MIGRATIONS = (_add_noise, _add_kinds, _add_root)
+MIGRATIONS = (_add_noise, _add_kinds, _add_answers)

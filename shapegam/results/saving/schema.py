@@ -8,8 +8,11 @@ is not listed is not saved. Changing a listed field is a new `VERSION`, with a m
 from shapegam.fitting.estimate import Options
 from shapegam.formula.features import Feature
 from shapegam.formula.spec import Block, ShapeTerm, Spec
+from shapegam.inference.factor_tests import FactorTest
+from shapegam.inference.local_quantiles import LocalQuantiles
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.significance import TermTest
+from shapegam.inference.spread import Residuals, Scatter, Zeros
 from shapegam.inference.uncertainty import Statistics, Stored
 from shapegam.noise.verdict import Verdict
 from shapegam.results.model import Model
@@ -36,7 +39,7 @@ _POSTERIOR = """beta curves=effects likelihoods knot_rows shift root own
 RECORDS: dict[str, tuple[type, str]] = {
     "Model": (Model, _MODEL),
     "Spec": (Spec, _SPEC),
-    "Feature": (Feature, "expression kind levels fill"),
+    "Feature": (Feature, "expression kind levels fill shares"),
     "Block": (Block, "term names features contrasts indicator sparse"),
     "ShapeTerm": (ShapeTerm, _TERM),
     "Options": (Options, "method alpha solver time_limit cov_type"),
@@ -45,7 +48,12 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Planes": (Planes, "knots values slopes sign edf box=extent"),
     "Choice": (Choice, _CHOICE),
     "Margin": (Margin, "runner_up margin dispersion"),
-    "Stored": (Stored, "statistics posterior tests"),
+    "Stored": (Stored, "statistics posterior tests factors scatter"),
+    "FactorTest": (FactorTest, "term df statistic p_value remark"),
+    "Scatter": (Scatter, "weighted correlation residuals"),
+    "Residuals": (Residuals, "bounds power absorbed zeros quantiles"),
+    "Zeros": (Zeros, "knots values"),
+    "LocalQuantiles": (LocalQuantiles, "knots stages table deviation"),
     "Statistics": (Statistics, "edf total_edf dispersion loglik null_deviance average_link ranges"),
     "Posterior": (Posterior, _POSTERIOR),
     "Likelihood": (Likelihood, "whiten y shape"),
