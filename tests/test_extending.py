@@ -52,7 +52,7 @@ def test_they_fit_as_statsmodels_does(table):
 
 def test_they_work_with_the_rest(table, tmp_path):
     model = sg.fit("y ~ auto(a) + wave(b, by=g) + auto(t)", table, family="huber")
-    assert list(model.pattern) == ["cvx", "s", "s", "s", "zero"] and len(model.plot().axes) == 6
+    assert list(model.pattern) == ["cvx", "s", "s", "s", "zero"] and len(model.plot().axes) == 4
     model.save(tmp_path / "model.json")
     loaded = sg.load(tmp_path / "model.json")
     assert str(loaded) == str(model) and loaded.predict(table).equals(model.fitted)

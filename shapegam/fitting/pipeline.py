@@ -83,11 +83,13 @@ def _fit_pattern(
     smoothed = model.smoothed if model.needed or (problem.smooth and not bases) else None
     tuned = tuple(j for j in bases if smoothed and bases[j] in smoothed.program.bases)
     whole = smoothed if len(tuned) == len(bases) else None
-    anchors = model.anchors if smoothed or problem.smooth else None
+    # An exact curve has no prior, so it could go anywhere in rows that an anchor stands in for.
+    loose = not problem.smooth or any(terms[j].axis.by is not None for j in set(bases) - set(tuned))
+    anchors = None if loose and not whole else model.anchors
     held = with_pattern(replace(problem, anchors=anchors), pattern)
     rebased = model.rebased if whole else orthonormalise(held)
     program = Program(rebased.problem, tuple(bases.values()))
-    if separable := bool(smoothed and smoothed.separable):
+    if separable := bool(smoothed and (smoothed.separable or (model.anchors and not anchors))):
         program = program.penalised(separation_ridge(rebased.problem)[0])
     if options.method == "backfit":
         solution = backfit(program, backend)

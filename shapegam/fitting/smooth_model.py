@@ -68,7 +68,7 @@ class SmoothModel:
         """The fit with anchors. If it does not settle, the ridge for separable data must serve."""
         if not self.thin:
             return None
-        rebased = self._unanchored
+        rebased = self.unanchored
         # Where the other rows have no finite fit by themselves, the thin levels' rows stay in.
         for thin in self.thin, [replace(each, kept=each.marked) for each in self.thin]:
             pilot = replace(rebased.problem, anchors=loose_anchors(self._problem, thin))
@@ -86,12 +86,13 @@ class SmoothModel:
 
     @cached_property
     def rebased(self) -> Rebased:
-        """The columns, followed by the stand-ins."""
-        plain = self._unanchored
+        """`unanchored`, with whatever holds thin levels."""
+        plain = self.unanchored
         return replace(plain, problem=self._anchored.program.problem) if self._anchored else plain
 
     @cached_property
-    def _unanchored(self) -> Rebased:
+    def unanchored(self) -> Rebased:
+        """The columns, followed by the stand-ins."""
         problem, terms = with_pattern(self._problem, self._pattern), self._problem.terms
         stand_ins = {terms[j].axis: terms[j] for j, basis in self._bases.items() if not basis}
         problem = problem.with_columns(t.stand_in(problem.weights) for t in stand_ins.values())

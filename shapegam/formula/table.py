@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -39,13 +39,13 @@ class Table:
             self._keys = {str(key): key for key in keys}
         self._read: dict[str, Column] = {}
         self._parent: Table | None = None
-        self.names = self._keys.keys()
+        self.names: Collection[str] = self._keys.keys()
 
     @classmethod
     def of(cls, columns: dict[str, Column]) -> "Table":
         """A table of columns that are read already."""
         table = object.__new__(cls)
-        table._read, table._parent, table._index, table.names = columns, None, None, columns.keys()
+        table._read, table._parent, table._index, table.names = columns, None, None, (*columns,)
         table.n = len(next(iter(columns.values())).values)
         return table
 

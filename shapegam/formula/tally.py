@@ -33,7 +33,7 @@ def mark_tally(problem: Problem, table: Table, response: Iterable[str]) -> Probl
 
 def _other_columns(table: Table, response: set[str], weights: Array) -> Iterator[Array]:
     """The readable columns, bar the response, the weights and the rows' own numbers."""
-    for name in table.names - response:
+    for name in set(table.names) - response:
         try:
             values = table[name].values
         except InputError:

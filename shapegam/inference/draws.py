@@ -59,8 +59,8 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
     parts = [values[: posterior.beta.size]]
     for j, effect in enumerate(posterior.effects):
         if effect:
-            noise = rng.standard_normal((2, count))
-            effects[j], own = effect.continued(values[slots[j]], shapes[j], noise)
+            noise, seen = rng.standard_normal((2, count)), posterior.seen[j]
+            effects[j], own = effect.continued(values[slots[j]], shapes[j], noise, seen)
             parts.append(own)
     return Draws(tuple(effects), np.vstack(parts))
 

@@ -154,7 +154,7 @@ class _Fitter:
         reference, rebased = self.reference, self.reference.rebased
         eliminated = rebased.places[rebased.back.shape[1] :]
         same = bases is self.bases and submodel.margins is None and self.problem.has_intercept
-        regular = not (reference.smoothed.separable or rebased.aliased.any())
+        regular = not (reference.smoothed.separable or rebased.aliased.any() or reference.anchors)
         if same and regular and not np.isin(submodel.dropped, eliminated).any():
             held = rebased.back[list(submodel.dropped)]
             model = _Restricted(reference.information, self._inverse, held)
@@ -178,7 +178,7 @@ class _Fitter:
             columns, more = submodel.margins
             factors += [replace(f, first=f.first + problem.width) for f in more]
             problem = problem.with_columns([columns])
-        return self.reference.on(replace(problem, factors=tuple(factors))).rebased.problem
+        return self.reference.on(replace(problem, factors=tuple(factors))).unanchored.problem
 
     def pool(self, hypothesis: Hypothesis) -> tuple[Basis, ...]:
         """The bases, with a common curve for each group, smoothed in the larger model."""
@@ -234,7 +234,11 @@ def _test(hypothesis: Hypothesis, fitter: _Fitter, noise: Noise, lacking: str) -
         lacking = lacking or carried
     if lacking:
         return FactorTest(term, df, remark=lacking)
-    problem, scale, clustered = noise.problem, noise.overall, verdict.rule == "cluster"
+    problem, scale, clustered = (
+        fitter.reference.unanchored.problem,
+        noise.overall,
+        verdict.rule == "cluster",
+    )
     weight = problem.working(small.eta - problem.offset)[0]
     if verdict.robust:
         spread = _noise_along(hypothesis.cells, small.model, weight, df, noise)

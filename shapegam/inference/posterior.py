@@ -83,7 +83,7 @@ class Posterior:
     covariance is R R' + `own`, which is sparse and holds a long factor's part. `root` is R, with
     each effect's rows `differenced`. An old file has no `shift`: its covariance allows for the
     shapes already. `likelihoods` are those that chose each effect's prior, if any did, and
-    `knot_rows` those of one_sided.py.
+    `knot_rows` those of one_sided.py. `seen` is near 0 for an effect that other terms can undo.
 
     `beta_variance` and `beta_df` are each coefficient's. `adjusted` says that they allow for the
     terms that the search dropped. `dispersion` is a typical row's under the verdict.
@@ -93,6 +93,7 @@ class Posterior:
     effects: tuple[Effect | None, ...]
     likelihoods: tuple[Likelihood | None, ...]
     knot_rows: tuple[Array | None, ...]
+    seen: tuple[float, ...]
     shift: Array | None
     root: Array
     own: Sparse

@@ -21,6 +21,7 @@ from shapegam.inference.one_sided import knot_rows
 from shapegam.inference.posterior import Posterior, compacted, differenced, slot_errors
 from shapegam.inference.significance import TermTest
 from shapegam.inference.spread import Scatter, learn_scatter
+from shapegam.noise.information import Information
 from shapegam.noise.term_noise import curve_scales
 from shapegam.noise.variance import Noise
 from shapegam.noise.verdict import with_cov_type
@@ -63,6 +64,13 @@ def _ranges(problem: Problem) -> Array:
         np.maximum.at(ranges[factor.first :, 2], factor.codes, factor.sizes)
         ranges[factor.places, 1] = factor.sums(share)
     return ranges
+
+
+def _seen(info: Information, b: int, root: Array) -> float:
+    """The errors of basis b's values if it stood alone, over those of its `root`; at most 1."""
+    fisher = info.noise.weight[info.layout.bases[b].term.output]
+    spread = info.layout.slot_sums(b, fisher) @ np.sum(root**2, axis=1) + 1e-300
+    return float(min(np.sqrt(len(root) * info.noise.overall / spread), 1.0))
 
 
 class Uncertainty:
@@ -165,9 +173,10 @@ class Uncertainty:
         slots = levels[:, None] + width * np.arange(outputs)
         shift, errors = found.unconstrained()
         root, own = slot_errors(errors, loadings, slots)
+        curves = spans(np.diff(info.layout.start).tolist(), outputs * width)
+        seen = [_seen(info, b, root[own]) for b, own in enumerate(curves)]
         likelihoods = [basis.likelihood for basis in model.smoothed.program.bases]
         if model.numbers:
-            curves = spans(np.diff(info.layout.start), outputs * width)
             root, likelihoods = compacted(
                 differenced(root, curves), curves, slots.ravel(), likelihoods
             )
@@ -186,6 +195,7 @@ class Uncertainty:
             effects=by_term(solution.effects),
             likelihoods=by_term(likelihoods),
             knot_rows=by_term([knot_rows(info, b) for b in range(len(model.numbers))]),
+            seen=by_term(seen),
             shift=loadings @ shift,
             root=unknown * root,
             own=own,

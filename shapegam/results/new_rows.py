@@ -22,13 +22,13 @@ from shapegam.support.runtime import computing
 
 def check_trials(model: Model, kind: str, trials: Any) -> None:
     """Refuse `trials` where it has no meaning, and a prediction interval for classes."""
-    if model.spec.outputs and kind == "prediction":
-        raise InputError("kind='prediction' has no meaning for classes; use predict().")
     if trials is not None and (model.spec.outputs or not model.loss.categorical):
         raise InputError(f"trials= is for family='binomial', not {model.loss.name!r}.")
     if trials is not None and kind != "prediction":
         why = "The interval of a probability does not depend on the trials to come"
         raise InputError(f"trials= needs kind='prediction'. {why}.")
+    if model.spec.outputs and kind == "prediction":
+        raise InputError("kind='prediction' has no meaning for classes; use predict().")
 
 
 def row_weights(

@@ -218,11 +218,13 @@ class Source:
         middle = np.median(values, axis=2)
         least = 1e-3 * np.max(high - low) + 1e-100
         above, below = np.maximum(high - middle, least), np.maximum(middle - low, least)
+        least_drawn, most_drawn = values.min(axis=2), values.max(axis=2)
         values -= middle[:, :, None]
         worst = np.maximum(values / above[:, :, None], -values / below[:, :, None]).max(axis=1)
         stretch = np.maximum(np.quantile(worst, self.level, axis=1), 1)[:, None]
         estimate = function(linear.estimate) if function else linear.estimate
-        return _holding(estimate, middle - stretch * below, middle + stretch * above)
+        low, high = middle - stretch * below, middle + stretch * above
+        return _holding(estimate, np.maximum(low, least_drawn), np.minimum(high, most_drawn))
 
     @computing
     def average(self, linear: Linear, function: Function, weights: Array) -> Linear:

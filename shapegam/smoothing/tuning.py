@@ -124,8 +124,13 @@ def fit_smooth(problem: Problem, bases: Sequence[Basis]) -> Smoothed:
     for _ in range(_MAX_ROUNDS if tuner.slots and not separable else 0):
         if solution is not None and not loss.quadratic:
             working = Working.at(problem, solution.eta)
-        before = tuner.learn(working)
+        earlier, before = solver.program, tuner.learn(working)
         solution = solver.iterate(working)
+        if solution.deviance > 2 * max(before, problem.null_deviance):
+            # Near separation a quadratic model can teach a prior that the rows refute.
+            solver.use(earlier)
+            solution = solver.iterate(working)
+            break
         if solution.deviance > 0.9 * before or separates(solution):
             break
     assert solution is not None

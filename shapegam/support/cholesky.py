@@ -46,7 +46,11 @@ def square_root(matrix: Array) -> Array:
     root = np.zeros((len(matrix), len(live)))
     if len(live):
         unit = matrix[np.ix_(live, live)] / scale[live] / scale[live, None]
-        root[live] = cholesky(unit, (*JITTERS, 1.0)) * scale[live, None]
+        try:
+            factor = cholesky(unit, JITTERS[:3])
+        except SolverError:  # a sandwich of ill-conditioned matrices can be indefinite
+            factor = cholesky(resolved(np.clip(unit, -1, 1), np.ones(len(unit)))[0])
+        root[live] = factor * scale[live, None]
     return root
 
 

@@ -53,10 +53,12 @@ class Curve(Effect):
         used = gen.in_use(table)
         return table[used], gen.slope_matrix(table)[:, used] * np.diff(self.knots)[:, None]
 
-    def continued(self, draws: Array, shape: Shape, noise: Array) -> tuple[Effect, Array]:
+    def continued(
+        self, draws: Array, shape: Shape, noise: Array, seen: float
+    ) -> tuple[Effect, Array]:
         if len(self.knots) < 3:
             return self, draws
-        knots, values = between_and_beyond(self.knots, draws, shape, noise)
+        knots, values = between_and_beyond(self.knots, draws, shape, noise, seen)
         return Curve(knots, np.zeros(len(knots))), values
 
     def dimension(self, centred: bool) -> float:

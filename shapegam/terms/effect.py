@@ -44,8 +44,13 @@ class Effect:
         """
         return None
 
-    def continued(self, draws: Array, shape: Shape, noise: Array) -> tuple["Effect", Array]:
-        """Draws of its values (size, n), between and beyond its knots, given normals (2, n)."""
+    def continued(
+        self, draws: Array, shape: Shape, noise: Array, seen: float
+    ) -> tuple["Effect", Array]:
+        """Draws of its values (size, n), between and beyond its knots, given normals (2, n).
+
+        `seen` is from 0 to 1: 0 if other terms can undo all that it does in the rows.
+        """
         return self, draws
 
     def dimension(self, centred: bool) -> float:

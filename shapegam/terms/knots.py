@@ -51,7 +51,7 @@ def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, cur
     ends = zip(axis.tails, (values[:2], values[-2:]), strict=True)
     tails = [tail for tail, gap in ends if np.ptp(gap) > span / count]
     knots = np.unique(np.concatenate([knots, *tails]))
-    if axis.levels or len(knots) < 3:
+    if axis.levels or len(knots) < 3 or (np.diff(values) == 1).all():  # nothing lies between counts
         return knots
     filled = _gaps_filled(knots, values)
     return filled if len(filled) <= most else knots

@@ -62,7 +62,10 @@ def test_discovered_terms_are_left_free_for_inference(table):
     assert found.term_tests()["p_effect"].isna().all() and "search has used the evidence" in str(
         found
     ).replace("\n ", "")
-    pd.testing.assert_series_equal(found.coef_table()["p_value"], free.coef_table()["p_value"])
+    own, reference = found.coef_table(), free.coef_table()
+    error = np.hypot(reference["std_error"], own["estimate"] - reference["estimate"])
+    np.testing.assert_allclose(own["std_error"], error)
+    np.testing.assert_allclose(own["statistic"], own["estimate"] / own["std_error"])
 
 
 def test_bootstrap_gives_shares(table):

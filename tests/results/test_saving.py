@@ -49,7 +49,7 @@ def test_files_of_every_version_open_whole(kind, version):
         "Deviance explained" in str(model)
         and model.plot().axes
         and len(model.curves())
-        and len(model.term_tests()) == len(model.pattern)
+        and model.term_tests().index[: len(model.pattern)].equals(model.pattern.index)
     )
     if kind not in ("joint", "penalised"):
         assert model.predict_interval(rows).notna().all().all()
@@ -61,7 +61,11 @@ def test_version_1_files_give_the_inference_that_they_held(kind):
     model = sg.load(SAVED / "version1" / f"{kind}.json")
     expected = json.loads((SAVED / "version1_inference.json").read_text())[kind]
     rows = sg.datasets.load("abalone")[:5]
-    np.testing.assert_allclose(model.coef_table(), expected["coefficients"], rtol=1e-9)
+    table, held = model.coef_table(), np.array(expected["coefficients"])
+    if model.selection:  # its statistic was that of another estimate, which now counts as error
+        estimate, error, statistic = held[:, [0, 1, 4]].T
+        held = np.c_[estimate, np.hypot(error, estimate - statistic * error)]
+    np.testing.assert_allclose(table.iloc[:, : held.shape[1]], held, rtol=1e-9)
     for name in ("confidence", "prediction"):
         np.testing.assert_allclose(
             model.predict_interval(rows, kind=name), expected[name], rtol=1e-4

@@ -36,6 +36,7 @@ models = {
     "joint": sg.fit("rings ~ ccv(length, weight_shell)", abalone[:30]),
     "factors": sg.fit("rings ~ auto(.)", abalone[["rings", "sex", "length"]]),
     "long_factor": long_factor(),
+    "zeros": sg.fit("pmax(rings - 8, 0) ~ inc(length, knots=6)", abalone, family="tweedie"),
     "penalised": sg.path("rings ~ ccv(length) + sex", abalone, alphas=[0.1]).at(0.1),
 }
 folder = Path(__file__).parent / f"version{VERSION}"

@@ -57,6 +57,12 @@ def fit_sparse(monkeypatch):
     return fit
 
 
+def normal_margins(model, rows):
+    """The widths of the links' intervals before any draws, which are free of their chance."""
+    source = model._sources.source(0.95, terms=[])
+    return np.diff(source.ends(source.links(model._model.rows(rows)[0])), axis=0)[0]
+
+
 def clustered(groups):
     return {"cov_type": "cluster", "groups": groups}
 
@@ -130,14 +136,19 @@ def test_against_dense_columns(panel, fit_sparse, formula, options, monkeypatch)
     errors = [each.coef_table()["std_error"] for each in (model, dense)]
     np.testing.assert_allclose(*errors, rtol=slack)
     if "round" not in formula:
-        ends = (each.predict_interval(panel[:100]).to_numpy() for each in (model, dense))
-        np.testing.assert_allclose(*(each[:, 2] - each[:, 1] for each in ends), rtol=0.02)
+        np.testing.assert_allclose(
+            *(normal_margins(m, panel[:100]) for m in (model, dense)), rtol=0.02
+        )
+        ends = (each.predict_interval(panel[:300]).to_numpy() for each in (model, dense))
+        np.testing.assert_allclose(*(np.mean(each[:, 2] - each[:, 1]) for each in ends), rtol=0.02)
 
 
 def test_a_curve_that_the_levels_absorb_leaves_predictions_their_errors(panel, fit_sparse):
     model = fit_sparse("y ~ s(fixed) + g + z", panel, cov_type="nonrobust")
     expected = smf.ols("y ~ g + z", panel).fit().get_prediction().conf_int()
-    np.testing.assert_allclose(model.predict_interval()[["lower", "upper"]], expected, atol=1e-4)
+    np.testing.assert_allclose(normal_margins(model, panel)[0], np.diff(expected)[:, 0], atol=1e-4)
+    drawn = model.predict_interval()
+    assert (drawn["upper"] - drawn["lower"]).mean() == pytest.approx(np.diff(expected).mean(), 0.02)
     assert model.term_tests().loc["fixed", "p_effect"] == 1
 
 

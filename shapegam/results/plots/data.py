@@ -16,8 +16,8 @@ from shapegam.support.arrays import Array
 _MOST_BINS, _BIN_ROWS = 30, 25
 
 
-def binned(x: Array, copies: Array, weights: Array, *sums: Array) -> list[Array]:
-    """The weighted mean of x, and each of the sums over the weight, in bins of about equal rows."""
+def binned(x: Array, copies: Array, weights: Array, sums: Array) -> list[Array]:
+    """In bins of about equal rows: the weighted mean of x, sums / weight, and the weight."""
     count = int(np.clip(copies.sum() // _BIN_ROWS, 8, _MOST_BINS))
     edges = np.unique(x)
     if len(edges) > count:
@@ -26,12 +26,12 @@ def binned(x: Array, copies: Array, weights: Array, *sums: Array) -> list[Array]
         )
     bins = np.searchsorted(edges, x, side="right") - 1
     total = np.bincount(bins, weights)
-    return [np.bincount(bins, each) / total for each in (weights * x, *sums)]
+    return [np.bincount(bins, each) / total for each in (weights * x, sums)] + [total]
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """A model's rows. `place` takes a subject's x to where it is drawn."""
+    """A model's rows."""
 
     model: Model
     frame: Frame
@@ -61,11 +61,13 @@ class Data:
         kept = np.all([np.isfinite(x), *(rows.filled(f) == v for f, v in fixed.items())], axis=0)
         return np.flatnonzero(kept), x[kept]
 
-    def residuals(self, axes: Any, subject: Subject, rows: Array, x: Array, colour: str) -> Array:
+    def residuals(
+        self, axes: Any, subject: Subject, rows: Array, x: Array, colour: str, origin: float
+    ) -> Array:
         """Draw partial residuals, and return the heights that the panel should hold."""
         model, k = self.model, subject.output
         live = [j for j in subject.terms if j in model.live]
-        effect = model.part(self.frame.rows, subject.blocks, live)[k, rows]
+        effect = model.part(self.frame.rows, subject.blocks, live)[k, rows] - origin
         weight, score = (each[k, rows] for each in self._working)
         if not model.loss.discrete:
             some = thinned(len(rows))
@@ -74,8 +76,10 @@ class Data:
             return np.quantile(heights, [0.0, 1.0] if model.loss.quadratic else [0.05, 0.95])
         if subject.axis.kind == "factor" and not subject.terms:  # each level's is zero
             return np.zeros(0)
-        x, heights = binned(x, self.frame.problem.copies[rows], weight, weight * effect + score)
-        _marks(axes, x, heights, colour)
+        x, heights, total = binned(
+            x, self.frame.problem.copies[rows], weight, weight * effect + score
+        )
+        _marks(axes, x, heights, total, colour)
         return heights
 
     def responses(self, axes: Any, subject: Subject, rows: Array, x: Array, colour: str) -> Array:
@@ -89,16 +93,18 @@ class Data:
             exposure = (loss.mean(eta) / loss.mean(eta - offset))[subject.output]
             y, weights = y / exposure, weights * exposure
         if loss.discrete and (offset.any() or np.isin(y, (0, 1)).all()):
-            x, y = binned(x, problem.copies[rows], weights, weights * y)
-            _marks(axes, x, y, colour)
+            x, y, total = binned(x, problem.copies[rows], weights, weights * y)
+            _marks(axes, x, y, total, colour)
             return y
         some = thinned(len(rows))
         dots(axes, _jittered(subject, x[some]), y[some], colour)
         return y[some]
 
 
-def _marks(axes: Any, x: Array, y: Array, colour: str) -> None:
-    axes.scatter(x, y, s=14, facecolors="white", edgecolors=colour, linewidths=0.9, zorder=2.5)
+def _marks(axes: Any, x: Array, y: Array, weight: Array, colour: str) -> None:
+    """A bin of little weight says little, and is drawn small."""
+    size = np.clip(14 * np.sqrt(weight / weight.mean()), 2, 30)
+    axes.scatter(x, y, s=size, facecolors="white", edgecolors=colour, linewidths=0.9, zorder=2.5)
 
 
 def _jittered(subject: Subject, x: Array) -> Array:

@@ -82,7 +82,8 @@ class Painter:
         offsets = [spec.features[f].label.removeprefix("np.") for f in spec.offsets]
         if link == "log" and len(offsets) == 1 and offsets[0].startswith("log("):
             return f"rate: {response} per unit of {offsets[0][4:-1]}"
-        modelled = spec.outputs or (spec.classes[-1:] if spec.trials is None else ())
+        shares = spec.trials or (spec.weights and not spec.response.levels)
+        modelled = spec.outputs or (() if shares else spec.classes[-1:])
         quantity = f"P({response} = {modelled[output]})" if modelled else f"mean {response}"
         quantity = "share of successes" if spec.trials is not None else quantity
         return quantity + (" at offset 0" if offsets else "")
@@ -104,10 +105,16 @@ class Painter:
             x = places[x.astype(np.intp)]
         else:
             rug(axes, x, "black" if colour == FAINT else colour)
-        if not len(rows) or not style.residuals or style.slopes:
+        # Rows seldom have a number's chosen values, and would hide the levels of two factors.
+        grouped = all(model.spec.features[f].levels for f in own.fixed) and not shown.axis.levels
+        if (
+            not (len(rows) and style.residuals)
+            or style.slopes
+            or (own.blocks and own.fixed and not grouped)
+        ):
             return np.zeros(0)
         if style.scale == "link":
-            return data.residuals(axes, shown, rows, x, colour)
+            return data.residuals(axes, shown, rows, x, colour, self.heights.origin(shown))
         blocks = {b for b in model.live_blocks if model.spec.blocks[b].features}
         alone = blocks <= set(shown.blocks) and set(model.live) <= set(shown.terms)
         if not (alone and shown.fixed == own.fixed):
@@ -146,7 +153,7 @@ class Painter:
             pad = 0.03 * (high - low) * (len(np.concatenate(points)) > 0)
             axes.set_ylim(low - pad, high + pad)
         if 1 < count <= len(GROUP_COLOURS):
-            look = {"fontsize": 8, "title_fontsize": 8, "frameon": False, "handlelength": 1.2}
+            look = {"fontsize": 8, "title_fontsize": 8, "edgecolor": "none", "handlelength": 1.2}
             axes.legend(lines, map(text, panel.subjects), title=text(panel.legend), **look)
         if levels:
             _name_places(axes, levels)

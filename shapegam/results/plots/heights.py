@@ -104,12 +104,17 @@ class Heights:
         if self.style.scale == "response":
             return self._response(subject, x)
         if (source := self._source(subject.terms)) is None:
-            return self._fit(subject, x)[[subject.output]]
+            return self._fit(subject, x)[[subject.output]] - self.origin(subject)
         linear, base = subject.at(source, x), 0.0
-        if subject.blocks and subject.axis.kind != "factor":  # a line's band turns about its mean
+        if subject.blocks and (subject.fixed or not subject.axis.levels):  # it turns about its mean
             mean = source.parametric(subject.mean_columns(self.statistics)).only(subject.output)
             linear, base = linear - mean, mean.estimate[0, 0]
-        return self._banded(source, subject, linear) + base
+        return self._banded(source, subject, linear) + (base - self.origin(subject))
+
+    def origin(self, subject: Subject) -> float:
+        """What the link scale leaves out: the mean of an interaction with its main effects."""
+        means = subject.mean_columns(self.statistics)[0]
+        return float(self.model.beta[subject.output] @ means) if subject.fixed else 0.0
 
     def _banded(self, source: Source, subject: Subject, linear: Linear) -> Array:
         if self.style.band == "simultaneous" and source.draws:

@@ -117,7 +117,14 @@ def _of_blocks(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict
                 panel = Panel("coefficients", f"{name}: coefficients", k, live, number=b)
             if not slopes or any(each.axis.kind != "factor" for each in panel.subjects.values()):
                 found[name] = panel
-    return found
+    # Alone, a main effect holds only where its partner is 0, which may be far from any row.
+    joint = (each for panel in found.values() if panel.legend for each in panel.subjects.values())
+    shown = {
+        spec.with_output(spec.blocks[b].term, each.output) for each in joint for b in each.blocks
+    }
+    return {
+        name: replace(p, listed=bool(p.legend) or name not in shown) for name, p in found.items()
+    }
 
 
 def panels_of(model: Model, slopes: bool) -> dict[str, Panel]:

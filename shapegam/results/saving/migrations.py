@@ -108,6 +108,7 @@ def _add_answers(model: Record, inference: Record) -> None:
         slots = spans(sizes, int(np.prod(posterior["beta"]["shape"])))
         posterior["root"], posterior["shift"] = encode(differenced(root, slots)), None
         posterior["likelihoods"] = posterior["knot_rows"] = [None] * len(posterior["curves"])
+        posterior["seen"] = [1.0] * len(posterior["curves"])
 
 
 # The first takes version 1 to 2.

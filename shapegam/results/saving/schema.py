@@ -32,7 +32,7 @@ _TERM = """kind label function features menu by level centred output extrapolate
     knots sp may_escape"""
 _CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
     margins misfits undecided mixed twins"""
-_POSTERIOR = """beta curves=effects likelihoods knot_rows shift root own
+_POSTERIOR = """beta curves=effects likelihoods knot_rows seen shift root own
     beta_variance beta_df df adjusted
     verdict dispersion"""
 
