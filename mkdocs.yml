@@ -30,6 +30,7 @@ nav:
   - Reference:
       - formulas.md
       - tables.md
+      - answers.md
       - results.md
       - sql.md
       - methods.md
