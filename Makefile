@@ -33,7 +33,7 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
 
 # Run one with, for instance, `make bench ONLY=speed`.
-ONLY ?= speed accuracy real recovery calibration bands prediction
+ONLY ?= speed accuracy real recovery calibration bands answers prediction
 bench: .venv/.dev peers
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit 1; done
 

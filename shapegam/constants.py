@@ -18,7 +18,7 @@ SOFT_FEATURES = 24  # places for a rounded kink or step
 # The posterior.
 DRAWS = 2_000  # so that chance moves the end of a 95% interval by about 3% of its half-width
 # The `Breadth` of the models that are drawn, set on the "tune" problems of benchmarks/bands.py.
-DRAWN_BREADTH, END_SHIFT = (4, 3.0, 0.05, 0.08), 0.01
+DRAWN_BREADTH = 4, 3.0, 0.05, 0.15
 BEYOND_BEND = 2.0  # sd of a curve's bend beyond the data, over its bend as far inside them
 
 # Ridges.

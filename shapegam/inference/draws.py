@@ -35,11 +35,11 @@ class Draws:
     effects: tuple[Effect | None, ...]
     values: Array
 
-    def of_effect(self, j: int, x: Array) -> Array:
-        """Effect j at x, in each draw."""
+    def of_effect(self, j: int) -> tuple[Array, Array]:
+        """Effect j's knots, and its values there in each draw."""
         later, effect = sum(len(e.values) for e in self.effects[j:] if e), self.effects[j]
         assert effect is not None
-        return effect.design(x) @ self.values[-later:][: len(effect.values)]
+        return effect.knots, self.values[-later:][: len(effect.values)]
 
 
 @computing

@@ -108,9 +108,11 @@ def peak(sources: Sources, j: int, level: float) -> pd.Series:
     if abs(sign) != 1 or reference is None:
         needs = "peak() needs a convex or concave curve of one variable"
         raise InputError(f"{term.label} is {model.pattern[j]}; {needs}.")
-    draws, knots = sources.source(level, [j], drawn=True).draws, reference.knots
+    draws = sources.source(level, [j], drawn=True).draws
     assert draws is not None
-    heights = sign * draws.of_effect(j, knots)
+    knots, values = draws.of_effect(j)
+    inside = (knots >= reference.knots[0]) & (knots <= reference.knots[-1])
+    knots, heights = knots[inside], sign * values[inside]
     # A draw that is level on top peaks all along there.
     tops = heights >= heights.max(axis=0) - 1e-9 * np.ptp(heights, axis=0)
     low = np.quantile(tops.argmax(axis=0), (1 - level) / 2, method="nearest")

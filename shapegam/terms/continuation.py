@@ -15,23 +15,17 @@ def between_and_beyond(
 ) -> tuple[Array, Array]:
     """More knots, and the draws (knots, n) there, given standard normals (2, n) for the ends.
 
-    In its outermost piece a curve may bend again as it did at the last knot. Over any distance
-    beyond, it may bend as it did over that distance within. No other term makes up for changes
-    among the rows, so those are only a share `seen` of their size.
+    Over any distance beyond an end, a curve may bend as it did over that distance within. No other
+    term makes up for its changes between knots, so those are only a share `seen` of their size.
     """
     slopes = np.diff(draws, axis=0) / np.diff(knots)[:, None]
     bends, reach = np.diff(slopes, axis=0), np.ptp(knots) * np.linspace(0, 1, _BEYOND + 1) ** 2
     finer, values = _between(knots, draws, slopes, seen * bends)
     parts = []
     for end, outward, normals in zip((0, -1), (-1, 1), noise, strict=True):
-        inner = end - outward
-        piece = finer[end] - finer[inner]
-        last = (values[end] - values[inner]) / piece
-        last += outward * _PIECES * seen * bends[end] * np.maximum(normals, 0)
-        values[end] = values[inner] + _signed(last, shape.slope) * piece
         passed = np.abs(knots[1:-1] - knots[end]) <= (reach[1:] + reach[:-1])[:, None] / 2
         turn = outward * _signed(BEYOND_BEND * normals * (shape.bend or 1), shape.bend)
-        beyond = _signed(last + turn * (passed @ np.abs(bends)), shape.slope)
+        beyond = _signed(slopes[end] + turn * (passed @ np.abs(bends)), shape.slope)
         parts.append(values[end] + outward * np.cumsum(beyond * np.diff(reach)[:, None], axis=0))
     wider = np.r_[knots[0] - reach[:0:-1], finer, knots[-1] + reach[1:]]
     return wider, np.vstack([parts[0][::-1], values, parts[1]])

@@ -26,8 +26,8 @@ class Breadth:
     """Which models there are. A fit needs the likely ones, and an interval also the possible.
 
     Kinks lie at `pieces` places in each cell; within one, a kink is its chord. `kink_odds` and
-    `smoothest` multiply the usual. `end_odds` are those of a log scale from either end, where few
-    rows speak for a curve, and roots and logs turn sharply.
+    `smoothest` multiply the usual. `end_odds` are those of a square-root scale from either end,
+    where few rows speak for a curve, and roots and logs turn sharply.
     """
 
     pieces: int = 1
@@ -156,9 +156,9 @@ class Models:
 
     def __init__(self, knots: Array, shape: Shape, data: Likelihood, breadth: Breadth) -> None:
         scales = [(scale, 1.0) for scale in _scales(knots)]
-        for ordered in (knots, knots[::-1]) if breadth.end_odds else ():
-            warp = Warp(ordered[0], ordered[-1] - ordered[0], tuned.END_SHIFT)
-            scales.append((warp.forward(knots), breadth.end_odds))
+        if breadth.end_odds:
+            unit = scales[0][0]
+            scales += [(root, breadth.end_odds) for root in (unit**0.5, 1 - (1 - unit) ** 0.5)]
         self._data, whiten, y = data, data.whiten, data.y
         self._kinds = [kind for scale, odds in scales for kind in _kinds(scale, odds)]
         self._features, signs, odds = _dictionary(scales[0][0], shape, breadth)
