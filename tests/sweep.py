@@ -108,6 +108,11 @@ def call_everything(model, data, draw):
         lambda: [model.predict(data, kind) for kind in ("link", "terms", "class")],
         lambda: model.predict_interval(data[:3], kind="prediction"),
         lambda: model.bootstrap(1),
+        lambda: model.effect(term),
+        lambda: model.slopes("a", data[:20], average=True),
+        lambda: model.contrast(data[:3], data[3:6], ratio=True),
+        lambda: model.invert("a", float(np.ravel(model.fitted)[0]), data[:1]),
+        model.vcov,
     ]
     if draw:
         calls += [model.plot, lambda: model.plot(scale="response", band="simultaneous")]

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from shapegam.design.problem import Anchors, Problem
 from shapegam.design.rebasing import Rebased, orthonormalise
 from shapegam.fitting.thin_levels import Thin, find_thin, firm_anchors, loose_anchors
 from shapegam.noise.information import Information
 from shapegam.smoothing.gradients import gradient_ridge
 from shapegam.smoothing.tuning import Smoothed, fit_smooth
+from shapegam.solvers.backends import solve_natively
 from shapegam.terms.base import Basis, Term
 from shapegam.terms.penalties import GradientRidge
 
@@ -60,8 +63,21 @@ class SmoothModel:
         """What holds them."""
         return self._anchored.program.problem.anchors if self._anchored else None
 
-    def _fit(self, problem: Problem) -> Smoothed:
-        return fit_smooth(problem, [basis for basis in self._bases.values() if basis])
+    def _fit(self, problem: Problem, separable: bool = False) -> Smoothed:
+        return fit_smooth(problem, [basis for basis in self._bases.values() if basis], separable)
+
+    def _pilot(self, problem: Problem, anchors: Anchors) -> Smoothed:
+        """Even loose anchors can stop a fit that runs to infinity. Looser ones then move it."""
+        fitted = self._fit(problem := replace(problem, anchors=anchors))
+        eta = fitted.solution.eta
+        weights = np.einsum("kkn->kn", problem.working(eta)[0]) / problem.weights
+        if fitted.separable or weights[:, problem.counted > 0].min(initial=1.0) > 1e-4:
+            return fitted
+        looser = replace(problem, anchors=replace(anchors, precision=anchors.precision / 100))
+        moved = solve_natively(replace(fitted.program, problem=looser), fitted.solution).eta - eta
+        return (
+            self._fit(problem, True) if np.abs(moved[:, problem.counted > 0]).max() > 1 else fitted
+        )
 
     @cached_property
     def _anchored(self) -> Smoothed | None:
@@ -71,15 +87,14 @@ class SmoothModel:
         rebased = self.unanchored
         # Where the other rows have no finite fit by themselves, the thin levels' rows stay in.
         for thin in self.thin, [replace(each, kept=each.marked) for each in self.thin]:
-            pilot = replace(rebased.problem, anchors=loose_anchors(self._problem, thin))
-            fitted = self._fit(pilot)
+            fitted = self._pilot(rebased.problem, loose_anchors(self._problem, thin))
             solution = fitted.solution
             if solution.converged and not fitted.separable:
                 break
         beta = rebased.coefficients(solution.beta)[:, : self._problem.width]
         effects = dict(zip(self.numbers, solution.effects, strict=True))
         anchors = firm_anchors(Information(fitted.program, solution).noise, thin, beta, effects)
-        fitted = self._fit(replace(pilot, anchors=anchors))
+        fitted = self._fit(replace(rebased.problem, anchors=anchors), fitted.separable)
         # The few rows that are left can send a curve anywhere in the rows that were set aside.
         wild = rebased.problem.deviance(fitted.solution.eta) > 2 * rebased.problem.null_deviance
         return fitted if fitted.solution.converged and not wild else None

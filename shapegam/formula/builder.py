@@ -112,7 +112,14 @@ class Builder:
         widest = np.inf if dense else max(SPARSE_COLUMNS, SPARSE_CELLS / nobs)
         # Selection drops a factor by its dense columns.
         limits = {term: np.inf if term in optional else widest for term in parametric}
-        blocks = code_terms(limits, self.features, self.values, self.contrasts) + self._indicators()
+        # A curve holds its argument's line, so g:x beside it gets no slope for the first level.
+        curved = (r.arguments for r in self.parsed.requests if r.by is None and r.menu != ("zero",))
+        lines = {(self.known.get((atoms[0], False), -1),) for atoms in curved if len(atoms) == 1}
+        lines = {f for f in lines - set(parametric) if f[0] >= 0 and not self.features[f[0]].levels}
+        blocks = code_terms(
+            limits | dict.fromkeys(lines, np.inf), self.features, self.values, self.contrasts
+        )
+        blocks = [block for block in blocks if block.features not in lines] + self._indicators()
         if not any(all(self.features[f].kind == "factor" for f in term) for term in parametric):
             planned = _with_a_level(planned)
         owners = [block.features for block in blocks for _ in block.names]

@@ -91,7 +91,7 @@ class Feature:
         codes = np.array([*known, np.nan])[column.codes()]
         if (codes < 0).any():
             level = column.levels[int(column.values[np.argmax(codes < 0)])]
-            advice = " To score such rows, use predict() with unseen='average' or unseen='nan'."
+            advice = " To score such rows, predict with unseen='average' or unseen='nan'."
             raise InputError(
                 f"{self.label} has the level {level!r}, which the model does not know."
                 f"{suggestion(level, self.levels)} Its levels are {listing(self.levels)}."

@@ -84,6 +84,10 @@ class Rows:
         blends = count and self._unseen in ("average", "nan")
         return bool(blends and (self.raw(feature) == count).any())
 
+    def unseen_features(self) -> list[int]:
+        """Of the features that have been computed, those with an unseen level."""
+        return list(filter(self._has_unseen, list(self._known)))
+
     def _blend(self, feature: int) -> Array:
         """Each level's part in an unseen one."""
         shares = np.array(self.spec.features[feature].shares)

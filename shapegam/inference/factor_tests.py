@@ -248,8 +248,10 @@ def _test(hypothesis: Hypothesis, fitter: _Fitter, noise: Noise, lacking: str) -
     else:
         p_value = float(special.chdtrc(df, gain / scale))
     if np.isnan(p_value):
-        units = "clusters" if clustered else "rows"
-        return FactorTest(term, df, remark=f"too few {units} are left to measure the noise")
+        why = f"too few {'clusters' if clustered else 'rows'} are left to measure the noise"
+        return FactorTest(
+            term, df, remark=why + clustered * ", as when a level lies in one cluster"
+        )
     if problem.loss.quadratic:
         return FactorTest(term, df, gain / scale / df, p_value)
     # Each df adds about 1 / (6 x its information) too much to the mean (Bartlett).

@@ -10,8 +10,10 @@ import numpy as np
 from shapegam.losses import Loss
 from shapegam.noise.information import Information
 from shapegam.support.arrays import Array
+from shapegam.terms.shapes import SHAPES
 
 _HALVINGS = 20
+_REACH = 3.0  # how far a stand-in's link can usually move
 
 
 def _curvature(loss: Loss, eta: Array) -> Array:
@@ -19,18 +21,33 @@ def _curvature(loss: Loss, eta: Array) -> Array:
 
 
 def knot_rows(info: Information, b: int) -> Array | None:
-    """The linear predictor and the weight (2, knots) of basis b's stand-ins, if it needs any."""
-    problem, term = info.problem, info.layout.bases[b].term
-    by = term.axis.by
-    if problem.loss.quadratic or (by is not None and (by * by != by).any()):
+    """Basis b's stand-ins (3, knots), if it needs any: linear predictor, weight and lever.
+
+    The lever is the share of a knot's change that its rows feel. It is small where they lie close
+    to the next knot, if that is firm, as on the ramp of a step.
+    """
+    problem, term, effect = info.problem, info.layout.bases[b].term, info.solution.effects[b]
+    by, knots = term.axis.by, effect.knots
+    if (
+        problem.loss.quadratic
+        or not effect.cone(SHAPES["s"])
+        or (by is not None and (by * by != by).any())
+    ):
         return None
-    eta = (info.solution.eta + problem.offset)[term.output]
+    eta = info.solution.eta + problem.offset
+    rivals = np.logaddexp.reduce(np.delete(eta, term.output, axis=0), initial=0.0)
+    eta = eta[term.output] - rivals  # a class's log odds against all the others
     fisher = info.noise.weight[term.output] + 1e-200 * problem.weights
-    mass, moment, most = (
-        info.layout.slot_sums(b, v) for v in (fisher, fisher * eta, problem.weights)
-    )
-    centre = np.where(mass > 0, moment / (mass + 1e-300), np.median(eta))
-    return np.array([centre, np.minimum(mass / (_curvature(problem.loss, centre) + 1e-200), most)])
+    rows = fisher, fisher * eta, fisher * term.axis.x, problem.weights
+    mass, moment, place, most = (info.layout.slot_sums(b, each) + 1e-300 for each in rows)
+    centre, own = np.where(most > 1e-200, moment / mass, np.median(eta)), np.arange(len(knots))
+    away = np.where(most > 1e-200, np.interp(place / mass, knots, own) - own, 0.0)
+    firm = np.minimum(mass[own + np.sign(away).astype(int)] / info.noise.overall, 1.0)
+    # Its other rows feel the whole change, and refuse it from about where the stand-in does.
+    lowest = info.layout.slot_sums(b, problem.weights * eta) / most
+    least = 1 / (1 + np.abs(lowest - centre) / _REACH)
+    weight = np.minimum(mass / (_curvature(problem.loss, centre) + 1e-200), most)
+    return np.array([centre, weight, np.maximum(1 - np.abs(away) * firm, least)])
 
 
 @np.errstate(all="ignore")  # a wild draw has an infinite deviance, and is held back
@@ -40,10 +57,10 @@ def held_back(loss: Loss, rows: Array, dispersion: float, changes: Array, slack:
     A change stands if it costs at most `slack` (n,) more log likelihood than the parabola says.
     With exponential slack, that is the test of rejection sampling.
     """
-    eta, weight = rows[0], rows[1] / dispersion
+    eta, weight, lever = rows[0], rows[1] / dispersion, rows[2][:, None]
     y, curvature = loss.mean(eta[None]), weight * _curvature(loss, eta) + 1e-300
     level = curvature @ changes / curvature.sum()  # which the intercept takes back
-    knot, moves = np.repeat(np.arange(len(eta)), len(slack)), (changes - level).ravel()
+    knot, moves = np.repeat(np.arange(len(eta)), len(slack)), ((changes - level) * lever).ravel()
     allowed = curvature[knot] * moves**2 + 2 * np.tile(slack, len(eta))
 
     def refused(at: Array | slice, move: Array) -> Array:
@@ -56,4 +73,4 @@ def held_back(loss: Loss, rows: Array, dispersion: float, changes: Array, slack:
         middle = (low + high) / 2
         low, high = np.where(refused(wild, middle), (low, middle), (middle, high))
     moves[wild] = low
-    return moves.reshape(changes.shape) + level
+    return moves.reshape(changes.shape) / lever + level

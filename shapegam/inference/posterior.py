@@ -125,10 +125,14 @@ class Posterior:
         return accumulated(self.root.copy(), self.slots)
 
     def errors(self, design: Sparse) -> Array:
-        """The standard deviation of each row of design @ slots, without the shapes."""
-        variance = np.sum((design @ self._whole_root) ** 2, axis=1)
+        """The standard deviation of each row of design @ slots, without the shapes.
+
+        The design may end before the slots do.
+        """
+        size = design.shape[1]
+        variance = np.sum((design @ self._whole_root[:size]) ** 2, axis=1)
         if self.own is not None:
-            variance += (design @ self.own * design).sum(axis=1)
+            variance += (design @ self.own[:size, :size] * design).sum(axis=1)
         return np.sqrt(np.maximum(variance, 0))
 
     def beta_covariance(self) -> Array:

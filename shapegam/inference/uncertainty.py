@@ -89,6 +89,12 @@ class Uncertainty:
         problem = replace(self._problem, loss=self.estimate.loss)
         return with_cov_type(problem, self.estimate.options.cov_type)
 
+    @cached_property
+    def certain(self) -> Array:
+        """The rows of thin levels that maximum likelihood would fit exactly, at infinity."""
+        rows = ((t.endless & ~t.kept)[t.grouping.codes] for t in self.estimate.thin)
+        return np.any([np.zeros(self._problem.n, bool), *rows], axis=0)
+
     def _saturated(self, used: float) -> bool:
         """Whether the fit leaves nothing from which to estimate a dispersion that it needs."""
         return self.problem.loss.has_dispersion and self.problem.nobs - used <= 0.5
@@ -112,7 +118,8 @@ class Uncertainty:
             edf[j] += 0 if shape == "zero" else len(problem.terms[j].columns)
         scale = problem.dispersion(eta - problem.offset, total)
         scale = np.nan if self._saturated(total) else scale
-        loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, problem.copies, scale)
+        copies = problem.copies * ~self.certain
+        loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)
         level = replace(problem.with_level_only(problem.has_intercept), terms=())
         null = SmoothModel(level, ()).smoothed.solution.deviance
         average = (eta - problem.offset) @ problem.weights / problem.total_weight

@@ -47,6 +47,8 @@ class Binomial(GLM):
         return beta_binomial_quantile(weights, mean, alike + (1 - alike) * doubt, chance) / weights
 
     def remark(self, response: str, classes: tuple[Any, ...]) -> str:
+        if response.startswith("cbind("):
+            return "models the chance of the first count"
         return f"models P({response} = {classes[-1]})"
 
 

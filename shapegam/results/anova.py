@@ -31,10 +31,21 @@ def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None)
         raise InputError("anova() needs two or more results of fit(), smallest first.")
     names = "formula", "edf", "deviance", "aic"
     table = pd.DataFrame({name: [getattr(fit, name) for fit in fits] for name in names})
+    table["deviance"] = list(map(_least_deviance, fits))
     table["df"], table["gain"] = table["edf"].diff(), -table["deviance"].diff()
     tests = (_p_value(*pair, fits[-1], runs, seed, n_jobs) for pair in pairwise(fits))
     table["p_value"] = [np.nan, *tests]
     return table
+
+
+def _least_deviance(fit: Fit) -> float:
+    """The limit of maximum likelihood, which a prior on thin levels keeps the fit from."""
+    frame, model = fit._training(None), fit._model
+    assert isinstance(fit._inference, Uncertainty)  # a loaded model has been refused
+    if not fit._inference.certain.any():
+        return fit.deviance
+    weights = frame.problem.weights * ~fit._inference.certain
+    return model.loss.deviance(frame.problem.y, model.link(frame.rows), weights)
 
 
 def _check_nested(small: Fit, large: Fit) -> None:
@@ -67,7 +78,10 @@ def _p_value(
     problems = [fit._training(None).problem for fit in (small, large)]
     noise = large._inference.noise
     if not (small._model.spec.terms or large._model.spec.terms):
-        df, gain = round(large.edf - small.edf), max(small.deviance - large.deviance, 0.0)
+        df, gain = (
+            round(large.edf - small.edf),
+            max(_least_deviance(small) - _least_deviance(large), 0.0),
+        )
         if df <= 0:
             raise InputError(
                 f"{large.formula!r} adds nothing to {small.formula!r}. Put the smallest first."

@@ -31,11 +31,16 @@ def pieces(spec: Spec, features: Iterable[int], whole: bool) -> tuple[list[int],
     return blocks, [j for j, term in enumerate(spec.terms) if counts({*term.features, term.by})]
 
 
+def between_values(feature: Feature) -> bool:
+    """Whether a feature has a value at any number, as a condition has and C(x) has not."""
+    return all(isinstance(level, bool) for level in feature.levels)
+
+
 def _kind(spec: Spec, name: str) -> str | None:
     """The kind of a column that the model reads as a number, a date or a duration."""
     for feature in (spec.features[f] for f in holders(spec, name)):
         kind = feature.expression.forms.get(name, (feature.kind,))[0]
-        if feature.kind != "factor" and kind in ("number", "date", "duration"):
+        if between_values(feature) and kind in ("number", "date", "duration"):
             return kind
     return None
 
@@ -72,15 +77,18 @@ def moved(rows: Rows, name: str, values: Array, features: Iterable[int]) -> Rows
     return rows.with_features(known)
 
 
-def extents(rows: Rows) -> dict[str, tuple[float, float]]:
-    """The least and the largest value of each numeric column."""
-    found: dict[str, tuple[float, float]] = {}
+def extents(rows: Rows) -> dict[str, tuple[float, ...]]:
+    """Each numeric column's least, mean and largest value; or its two values, if it has no more."""
+    found: dict[str, tuple[float, ...]] = {}
     for f, feature in enumerate(rows.spec.features):
-        for name in feature.expression.columns if feature.kind != "factor" else ():
-            if feature.expression.bare or _kind(rows.spec, name):
-                values = rows.raw(f) if feature.expression.bare else values_of(rows, name)
-                values = values[np.isfinite(values)]
-                found |= {name: (float(values.min()), float(values.max()))} if len(values) else {}
+        bare = feature.expression.bare and not feature.levels
+        for name in feature.expression.columns:
+            if name not in found and (bare or _kind(rows.spec, name)):
+                values = rows.raw(f) if bare else values_of(rows, name)
+                if len(values := values[np.isfinite(values)]):
+                    low, high = float(values.min()), float(values.max())
+                    between = ((values > low) & (values < high)).any()
+                    found[name] = (low, float(values.mean()), high) if between else (low, high)
     return found
 
 
@@ -88,4 +96,4 @@ def extent(model: Model, name: str) -> tuple[float, float]:
     """A numeric column's training range."""
     if name not in model.extents:
         raise InputError(f"This model's file lacks the range of {name}. Fit the model again.")
-    return model.extents[name]
+    return model.extents[name][0], model.extents[name][-1]

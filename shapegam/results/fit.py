@@ -15,6 +15,7 @@ from shapegam.fitting.resampling import bootstrap_patterns
 from shapegam.formula.column import from_days
 from shapegam.formula.frame import Frame, frame_for
 from shapegam.formula.marginality import hypotheses
+from shapegam.formula.response import read_weights
 from shapegam.formula.rows import Rows
 from shapegam.formula.table import Table
 from shapegam.inference.posterior import Posterior
@@ -37,6 +38,8 @@ from shapegam.terms.shapes import SHAPES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_LOG_LIKE = "log", "logit", "cloglog", "identity"  # the last for a response that is a log already
 
 
 class Fit(Summarised):
@@ -93,7 +96,7 @@ class Fit(Summarised):
         """Where a concave curve is highest or a convex one lowest: x, lower, upper and value."""
         labels = list(self.pattern.index)
         if term not in labels:
-            hint = f"{suggestion(term, labels)} The model has {listing(labels)}."
+            hint = f"{suggestion(term, labels)} The model has {listing(labels) or 'none'}."
             raise InputError(f"There is no shape term {term!r}.{hint}")
         return intervals.peak(self._sources, labels.index(term), level)
 
@@ -125,7 +128,7 @@ class Fit(Summarised):
 
         A new row has the weight or the trials in the columns that the fit used, or else 1. For a
         binomial, `trials` states them: a number, a column's name, or a value for each row. With
-        unseen="average" the interval is for the average level, and not for a new one's own effect.
+        unseen="average" the mean is the average level's, and a new row's level varies as others do.
         """
         check_choice("kind", kind, ("confidence", "prediction"))
         new_rows.check_trials(self._model, kind, trials)
@@ -171,6 +174,9 @@ class Fit(Summarised):
         exponentiate
             Give odds ratios, rate ratios or relativities, in place of differences in the link.
         """
+        if exponentiate and (link := self.family.link_name) not in _LOG_LIKE:
+            advice = "For a ratio of means, use contrast() with ratio=True."
+            raise InputError(f"An exponentiated difference of {link} links is no ratio. {advice}")
         table = effect(self._sources, self._inference.statistics, term, at, reference, level)
         if exponentiate:
             with np.errstate(over="ignore"):
@@ -193,7 +199,7 @@ class Fit(Summarised):
         variable, newdata
             The column, and the rows: by default the training rows. A date's slope is per day.
         average
-            Give one row, the mean. Training rows count by their weights.
+            Give one row, the mean. Rows count by the fit's columns of weights, if they have them.
         elasticity
             Give the percentage change of the prediction for one per cent of the variable.
         type
@@ -203,9 +209,7 @@ class Fit(Summarised):
         -------
         `estimate`, `lower` and `upper`; for a multinomial, under each class.
         """
-        (rows, index), weights = self._rows(newdata), None
-        if average:
-            weights = self._training(None).problem.weights if newdata is None else np.ones(rows.n)
+        (rows, index), weights = self._rows(newdata), self._weights(newdata) if average else None
         return slopes(self._sources, rows, index, variable, weights, elasticity, type, level)
 
     def contrast(
@@ -213,15 +217,16 @@ class Fit(Summarised):
     ) -> Any:
         """The mean prediction over the rows `a` less, or over, that over the rows `b`.
 
-        Rows with a missing predictor are left out. `type` is "response" or "link".
+        Rows count by the fit's columns of weights, if they have them, and not at all if they lack
+        a predictor. `type` is "response" or "link".
 
         Returns
         -------
         A Series of `estimate`, `lower`, `upper` and `p_value`; for a multinomial, a DataFrame
         with a column for each class.
         """
-        (first, _), (second, _) = self._model.rows(a), self._model.rows(b)
-        return contrast(self._sources, first, second, ratio, type, level)
+        groups = [(self._model.rows(each)[0], self._weights(each)) for each in (a, b)]
+        return contrast(self._sources, groups, ratio, type, level)
 
     def invert(self, variable: str, value: float, at: Any = None, level: float = 0.95) -> pd.Series:
         """Where a prediction that is monotone in a column reaches a value, such as an ED50.
@@ -468,6 +473,17 @@ class Fit(Summarised):
                 "Leave data= out, or fit with the name of a column."
             )
         return self._training(data)
+
+    def _weights(self, newdata: Any) -> Array:
+        """How much each row counts in an average."""
+        if newdata is None:
+            return self._training(None).problem.weights
+        table = Table(newdata, "newdata")
+        counts = self._model.spec.freq_weights
+        counts = counts if counts in table.names else None
+        return new_rows.named_weights(self._model, table) * read_weights(
+            counts, table, "freq_weights"
+        )
 
     def _rows(self, newdata: Any, unseen: str = "raise") -> tuple[Rows, Any]:
         if newdata is not None:

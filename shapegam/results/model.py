@@ -28,7 +28,7 @@ class Model(Estimate):
     incomplete: int
     unweighted: int
     notes: tuple[str, ...] = ()
-    extents: dict[str, tuple[float, float]] = field(default_factory=dict)  # of numeric columns
+    extents: dict[str, tuple[float, ...]] = field(default_factory=dict)  # see columns.py
 
     @classmethod
     def of(cls, estimate: Estimate, frame: Frame) -> "Model":

@@ -16,8 +16,10 @@ from shapegam.inference.spread import Scatter
 from shapegam.inference.uncertainty import Statistics
 from shapegam.results.model import Model
 from shapegam.results.source import Source, critical_value
-from shapegam.support.arrays import Array
+from shapegam.support.arrays import Array, evenly_ranked
 from shapegam.support.runtime import computing
+
+_MOST_LEVELS = 50  # that stand for all of a factor's
 
 
 def check_trials(model: Model, kind: str, trials: Any) -> None:
@@ -29,6 +31,15 @@ def check_trials(model: Model, kind: str, trials: Any) -> None:
         raise InputError(f"trials= needs kind='prediction'. {why}.")
     if model.spec.outputs and kind == "prediction":
         raise InputError("kind='prediction' has no meaning for classes; use predict().")
+
+
+def named_weights(model: Model, table: Table) -> Array:
+    """The trials times the weights in the columns that the fit used, if the table has them."""
+    spec = model.spec
+    weights = read_weights(spec.weights if spec.weights in table.names else None, table)
+    if spec.trials is not None and all(name in table.names for name in spec.trials.columns):
+        weights = weights * read_trials(spec.trials, table, model.loss, None)
+    return weights
 
 
 def row_weights(
@@ -49,13 +60,7 @@ def row_weights(
         return _stated_trials(trials, table)
     if scatter is None or not (scatter.weighted or spec.trials):
         return weights
-    if frame is not None:
-        weights = frame.problem.prior_weights
-    elif spec.trials is not None:
-        if all(name in table.names for name in spec.trials.columns):
-            weights = read_trials(spec.trials, table, model.loss, None)
-    elif spec.weights in table.names:
-        weights = read_weights(spec.weights, table)
+    weights = named_weights(model, table) if frame is None else frame.problem.prior_weights
     return np.ceil(weights - 1e-9) if model.loss.categorical else weights
 
 
@@ -74,6 +79,22 @@ def _stated_trials(trials: Any, table: Table) -> Array:
     return values
 
 
+def _between_levels(source: Source, rows: Rows) -> Array:
+    """How far an unseen level may lie from the average one, as one more like those seen.
+
+    It is in the posterior's units: t on the levels' own df gives the interval's margin.
+    """
+    model, variance = source.model, np.zeros(rows.n)
+    for f in rows.unseen_features():
+        shares, codes = np.array(model.spec.features[f].shares), rows.raw(f)
+        count, some = len(shares), evenly_ranked(np.arange(len(shares)), _MOST_LEVELS)
+        each = (rows.with_features({f: np.where(codes == count, level, codes)}) for level in some)
+        squares = np.mean([(model.link(own) - model.link(rows))[0] ** 2 for own in each], axis=0)
+        own, usual = critical_value(source.level, [max(count - 1, 1), source.posterior.df])
+        variance += squares * (count + 1) / max(count - 1, 1) * (own / usual) ** 2
+    return np.sqrt(variance)
+
+
 @computing
 def interval(
     source: Source, statistics: Statistics, scatter: Scatter | None, rows: Rows, weights: Array
@@ -83,6 +104,7 @@ def interval(
     loss, chances, (low, high) = model.loss, ((1 - level) / 2, (1 + level) / 2), source.ends(links)
     # The linear predictor is taken as normal, with the posterior's own interval at this level.
     centre, error = (low + high)[0] / 2, (high - low)[0] / (2 * critical_value(level, df))
+    error = np.hypot(error, _between_levels(source, rows))
     result, known = np.full((3, 1, rows.n), np.nan), np.isfinite(centre + error) & (weights > 0)
     result[0] = loss.mean(links.estimate)
     if not known.any():

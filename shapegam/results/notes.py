@@ -78,11 +78,16 @@ def _thin_levels(frame: Frame, model: Model) -> Iterator[Note]:
     for thin in model.thin:
         levels = np.flatnonzero(thin.marked)
         for level in levels[np.argsort(-thin.counts[levels], kind="stable")].tolist():
-            count = f"{thin.counts[level]:,.0f} row{'' if thin.counts[level] == 1 else 's'}"
+            unit = (
+                "trial"
+                if frame.problem.total_weight > frame.problem.nobs and spec.classes
+                else "row"
+            )
+            count = f"{thin.counts[level]:,.0f} {unit}{'' if thin.counts[level] == 1 else 's'}"
             name = f"{groupings.name(thin.grouping, level)} ({count})"
             if thin.endless[level]:
                 endless.insert(0 if level == thin.grouping.missing else len(endless), name)
-            else:
+            elif not model.aliased[thin.grouping.first] or thin.grouping.size > 2:
                 yield None, _say(_RARE, name)
     if endless:
         names = ", ".join(endless[:8]) + (f" and {len(endless) - 8} more" if endless[8:] else "")

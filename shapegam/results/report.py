@@ -119,8 +119,9 @@ def _method_line(model: Model) -> str:
 
 
 def _too_few(model: Model) -> str:
-    units = "rows" if model.options.cov_type != "cluster" else "clusters"
-    return f"too few {units} are left to measure the noise"
+    if model.options.cov_type != "cluster":
+        return "too few rows are left to measure the noise"
+    return "too few clusters are left to measure the noise, as when a level lies in one cluster"
 
 
 def _with_margins(table: pd.DataFrame, selection: Selection) -> tuple[pd.DataFrame, list[str]]:
@@ -195,7 +196,7 @@ def _factors_section(model: Model, stored: Stored) -> Iterator[Section]:
     if "p-value" in table:
         robust = stored.posterior is not None and stored.posterior.verdict.robust
         kind = "F" if model.loss.quadratic else "Likelihood-ratio"
-        how = f"{kind} tests{', scaled for the noise' if robust else ''}."
+        how = f"{kind} tests{', scaled for the noise and its own df' if robust else ''}."
         lines.append(f"{how} Each allows for every term that does not contain it (type II).")
     remarks: dict[tuple[str, str], list[str]] = {}
     for test in (test for test in tests if test.remark):

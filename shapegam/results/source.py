@@ -229,9 +229,11 @@ class Source:
     @computing
     def average(self, linear: Linear, function: Function, weights: Array) -> Linear:
         """The weighted mean of a function, over the places in which it is known."""
-        known = np.flatnonzero(np.isfinite(linear.estimate).all(axis=0))
+        known = np.flatnonzero(np.isfinite(linear.estimate).all(axis=0) & (weights > 0))
         if not len(known):
-            raise InputError("There is nothing to average: no row has all the predictors.")
+            raise InputError(
+                "There is nothing to average: no row has all the predictors and a weight."
+            )
         linear, shares = linear.take(known), weights[known] / weights[known].sum()
         straight = linear.tangent(function, self.unit)
         if self.draws is None:

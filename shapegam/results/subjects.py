@@ -64,6 +64,13 @@ class Subject:
         """What it adds to its linear predictor there."""
         return source.part(self.rows(x), self.blocks, self.terms).only(self.output)
 
+    @property
+    def two_values(self) -> tuple[float, ...]:
+        """Its column's values, if that has only two, as an indicator has."""
+        plain = self.axis.expression.bare and not self.axis.levels
+        values = self.model.extents.get(self.axis.expression.columns[0], ()) if plain else ()
+        return values if len(values) == 2 else ()
+
     def grid(self, statistics: Statistics, count: int = _GRID) -> Array:
         """Its levels, or so many places across its training range."""
         if self.axis.kind == "factor":
@@ -129,7 +136,8 @@ def subject_of(model: Model, name: str) -> Subject:
             continue
         blocks, terms = alone(model, used[0])
         terms = [j for j in terms if spec.terms[j].output == k]
-        if each.axis.kind != "factor" and used[0] in model.extents and blocks + terms:
+        numeric = columns.between_values(each.axis) and used[0] in model.extents
+        if numeric and blocks + terms:
             return Subject(model, columns.as_feature(spec, used[0]), None, blocks, terms, k)
         if len(blocks + terms) == 1 and (each.blocks, each.terms) == (blocks, terms):
             return each

@@ -105,8 +105,8 @@ def separation_ridge(problem: Problem) -> tuple[Ridge, Ridge]:
     return Ridge(precision * squares), Ridge(precision / problem.total_weight)
 
 
-def fit_smooth(problem: Problem, bases: Sequence[Basis]) -> Smoothed:
-    """Fit these bases beside the columns of a rebased problem."""
+def fit_smooth(problem: Problem, bases: Sequence[Basis], separable: bool = False) -> Smoothed:
+    """Fit these bases beside the columns of a rebased problem, which may be known as separable."""
     solver, loss = Solver(Program(problem, tuple(bases))), problem.loss
     tuner, working = _Tuner(solver), Working.at(problem)
     rows = slice(None) if problem.anchors is None else problem.counted > 0
@@ -117,10 +117,10 @@ def fit_smooth(problem: Problem, bases: Sequence[Basis]) -> Smoothed:
 
     if tuner.slots:
         tuner.start(working)
-    solution, separable = None, False
+    solution = None
     if not (loss.quadratic and tuner.slots):
         solution = solver.iterate(working, 1e-3 if tuner.slots else None)
-        separable = separates(solution)
+        separable = separable or separates(solution)
     for _ in range(_MAX_ROUNDS if tuner.slots and not separable else 0):
         if solution is not None and not loss.quadratic:
             working = Working.at(problem, solution.eta)

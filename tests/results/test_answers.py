@@ -235,3 +235,47 @@ def test_rows_of_the_parametric_table_agree_with_themselves(table):
 def test_refusals(table, ask, message):
     with pytest.raises(sg.InputError, match=message):
         ask(sg.fit("y ~ cvx(a) + inc(b, smooth=False) + g", table), table)
+
+
+def test_where_curves_cancel_every_answer_is_the_coefficient_s(table):
+    model = sg.fit("count ~ auto(a) + inc(b) + g + z", table, family="poisson")
+    rows = model.coef_table().loc[["g[T.q]", "z"]]
+    found = model.contrast(table.assign(g="q"), table.assign(g="p"), ratio=True)
+    np.testing.assert_allclose(found, [*np.exp(rows[ENDS].iloc[0]), rows["p_value"].iloc[0]], 1e-6)
+    for average in (True, False):
+        found = model.slopes("z", average=average, type="link")
+        np.testing.assert_allclose(found.iloc[0], rows.loc["z", ENDS], rtol=1e-6)
+
+
+def test_passed_rows_count_by_the_fit_s_own_weights(table):
+    data = table.assign(f=np.where(table["z"] > 0, 5, 1))
+    long = data.loc[data.index.repeat(data["f"])]
+    short = sg.fit("hit ~ g + z", data, family="binomial", freq_weights="f")
+    models = short, sg.fit("hit ~ g + z", long, family="binomial")
+    pairs = zip(models, (data, long), strict=True)
+    np.testing.assert_allclose(
+        *(m.contrast(d[d["g"] == "p"], d[d["g"] == "q"]) for m, d in pairs), 1e-6
+    )
+
+
+def test_indicators_conditions_and_aliased_columns(table):
+    data = table.assign(high=1 * (table["b"] > 0), twice=2 * table["z"])
+    model = sg.fit("y ~ cvx(a) + high + I(t > 1) + z + twice", data)
+    expected = model.coef_table()[ENDS]
+    np.testing.assert_allclose(
+        model.effect("high")[ENDS], [[0, 0, 0], expected.loc["high"]], atol=1e-12
+    )
+    np.testing.assert_allclose(
+        model.effect("t", 1.5, 0.7)[ENDS], expected.loc[["I(t > 1)[T.True]"]]
+    )
+    assert model.slopes("twice", average=True)[ENDS[1:]].isna().all().all()
+    with pytest.raises(sg.InputError, match="only jumps with t"):
+        model.slopes("t")
+
+
+def test_meaningless_ratios_are_refused(table):
+    model = sg.fit("hit ~ z", table, family=sm.families.Binomial(sm.families.links.Probit()))
+    with pytest.raises(sg.InputError, match="probit links is no ratio"):
+        model.effect("z", exponentiate=True)
+    with pytest.raises(sg.InputError, match="probit links has no meaning"):
+        model.contrast(table[:9], table[9:], ratio=True, type="link")

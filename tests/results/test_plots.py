@@ -113,7 +113,7 @@ def test_a_rate_is_labelled_and_shown_as_one(table):
 
 def test_each_class_has_its_probability(table):
     model = sg.fit("g ~ s(a)", table, family="multinomial")
-    for axes, name in zip(model.plot(scale="response").axes, sorted(set(table["g"])), strict=False):
+    for axes, name in zip(model.plot(scale="response").axes, sorted(set(table["g"])), strict=True):
         ((x, y),) = curves(axes)
         np.testing.assert_allclose(np.c_[y, bands(axes)[0]], model.predict_interval({"a": x})[name])
 
@@ -140,3 +140,10 @@ def test_every_term_has_a_panel(table):
     model = sg.fit("y ~ cc(t, df=4) + g:h + z:b + g:h:a + I(a * b)", data)
     titles = " ".join(axes.get_title() for axes in model.plot().axes)
     assert all(name in titles for name in ("cc(t, df=4)", "g:h,", "z:b", "g:h:a", "I(a * b)"))
+
+
+def test_terms_of_one_column_are_one_curve(table):
+    model = sg.fit("y ~ a + I(a**2)", table)
+    (axes,) = model.plot().axes
+    ((x, y),) = curves(axes)
+    np.testing.assert_allclose(y, model.predict({"a": x}, type="terms").sum(axis=1), atol=1e-12)

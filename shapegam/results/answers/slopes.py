@@ -9,16 +9,16 @@ import pandas as pd
 from shapegam.errors import InputError, check_choice
 from shapegam.formula.rows import Rows
 from shapegam.results import columns
+from shapegam.results.answers.parametric import parametric_interval, without_curves
 from shapegam.results.intervals import by_output
 from shapegam.results.linear import Linear, rate
 from shapegam.results.source import Source, Sources
 from shapegam.support.arrays import Array
 
 
-def _link_slopes(source: Source, rows: Rows, name: str, x: Array) -> Linear:
+def _link_slopes(source: Source, rows: Rows, name: str, x: Array, features: list[int]) -> Linear:
     """The mean of the slopes just left and just right of x, which passes over a jump at x."""
     model, spec = source.model, source.model.spec
-    features = [f for f in columns.holders(spec, name) if spec.features[f].kind != "factor"]
     blocks, terms = columns.pieces(spec, features, whole=False)
     for j in terms:
         if model.effects[j].stepped and model.pattern[j] != "zero":
@@ -56,7 +56,11 @@ def slopes(
     if columns.as_feature(model.spec, name).kind == "date" and elasticity:
         raise InputError(f"{name} is a date, which has no zero, and so no elasticity.")
     source, x = sources.source(level), columns.values_of(rows, name)
-    links, change = source.links(rows), _link_slopes(source, rows, name, x)
+    features = [f for f in columns.holders(model.spec, name) if not model.spec.features[f].levels]
+    if not features:
+        raise InputError(f"The model only jumps with {name}. Use effect() or contrast() for it.")
+    blocks, terms = columns.pieces(model.spec, features, whole=False)
+    links, change = source.links(rows), _link_slopes(source, rows, name, x, features)
     predicted = model.loss.responses if kind == "response" else np.asarray
 
     def marginal(both: Array) -> Array:
@@ -68,8 +72,12 @@ def slopes(
             return slope / predicted(eta) if elasticity else slope + 0 * eta[:1]
 
     linear = links.joined(change * x if elasticity else change)
-    if weights is None:
-        values = source.interval(linear, marginal, source.unit)
-    else:
-        values, index = source.interval(source.average(linear, marginal, weights)), [name]
+    asked: Any = linear, marginal, source.unit
+    if weights is not None:
+        asked, index = (source.average(linear, marginal, weights), np.asarray, 1.0), [name]
+    lines_only = not terms and (kind == "link" or model.loss.quadratic) and not elasticity
+    straight = without_curves(source, *asked) if lines_only else None
+    values = parametric_interval(source, straight)[:3] if straight else source.interval(*asked)
+    if blocks and not terms and all(model.aliased[model.spec.spans[b]].all() for b in blocks):
+        values[1:] = np.nan
     return by_output(model, values, ("estimate", "lower", "upper"), index)

@@ -85,12 +85,15 @@ class Data:
     def responses(self, axes: Any, subject: Subject, rows: Array, x: Array, colour: str) -> Array:
         """The same for the responses, as they would be with no offset."""
         problem, loss = self.frame.problem, self.model.loss
-        y, offset = problem.y[subject.output, rows], problem.offset[0, rows]
+        y = np.vstack([problem.y, 1 - problem.y.sum(axis=0)])[
+            subject.output, rows
+        ]  # or a baseline's
+        offset = problem.offset[0, rows]
         eta, weights = self._eta[:, rows], problem.weights[rows]
         if loss.quadratic:
             y = y - offset
         elif offset.any():
-            exposure = (loss.mean(eta) / loss.mean(eta - offset))[subject.output]
+            exposure = (loss.responses(eta) / loss.responses(eta - offset))[subject.output]
             y, weights = y / exposure, weights * exposure
         if loss.discrete and (offset.any() or np.isin(y, (0, 1)).all()):
             x, y, total = binned(x, problem.copies[rows], weights, weights * y)

@@ -16,7 +16,7 @@ from shapegam.results.intervals import coefficient_table
 from shapegam.results.plots.data import Data, rug
 from shapegam.results.plots.figures import FAINT, GROUP_COLOURS, INK, panels, text, thinned
 from shapegam.results.plots.heights import Heights, whole
-from shapegam.results.plots.panels import Panel, panels_of
+from shapegam.results.plots.panels import Panel, panels_of, with_baseline
 from shapegam.results.subjects import Subject
 from shapegam.support.arrays import Array, evenly_ranked
 
@@ -83,7 +83,7 @@ class Painter:
         if link == "log" and len(offsets) == 1 and offsets[0].startswith("log("):
             return f"rate: {response} per unit of {offsets[0][4:-1]}"
         shares = spec.trials or (spec.weights and not spec.response.levels)
-        modelled = spec.outputs or (() if shares else spec.classes[-1:])
+        modelled = spec.classes if spec.outputs else () if shares else spec.classes[-1:]
         quantity = f"P({response} = {modelled[output]})" if modelled else f"mean {response}"
         quantity = "share of successes" if spec.trials is not None else quantity
         return quantity + (" at offset 0" if offsets else "")
@@ -216,14 +216,17 @@ class Painter:
         if not names:
             raise InputError("The model has no term to plot; see plot_diagnostics().")
         shown = [known[name] for name in (names if terms is not None else names[:_MOST_PANELS])]
+        hidden = len(names) - len(shown)
+        if terms is None and model.spec.outputs and self.heights.style.scale == "response":
+            shown, outputs = with_baseline(model, shown), outputs + 1
         if 1 < outputs <= 5 and terms is None:
             columns = 4 if outputs == 2 and len(shown) > 6 else outputs
         wide = [k for k, panel in enumerate(shown) if _is_wide(panel, self.heights)]
         figure, axes = panels(len(shown), columns, wide=wide)
         for panel, each in zip(shown, axes, strict=True):
             getattr(self, panel.picture)(panel, each)
-        if len(shown) < len(names):
-            title = f"The first {len(shown)} of {len(names)} terms; choose others with terms="
+        if hidden:
+            title = f"The first {_MOST_PANELS} of {len(names)} terms; choose others with terms="
             figure.suptitle(title, fontsize=10)
         return figure
 

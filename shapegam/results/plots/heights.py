@@ -7,7 +7,7 @@ import numpy as np
 from shapegam.errors import InputError, check_choice
 from shapegam.inference.uncertainty import Statistics
 from shapegam.results import columns
-from shapegam.results.answers.effects import parametric_interval
+from shapegam.results.answers.parametric import parametric_interval
 from shapegam.results.intervals import mean_interval
 from shapegam.results.linear import Linear
 from shapegam.results.model import Model
@@ -42,7 +42,9 @@ def whole(subject: Subject, statistics: Statistics) -> Subject:
     varied = {f for f in sources if sources[f] == subject.axis.expression.source}
     if len(names) == 1 and names[0] in model.extents and subject.axis.kind != "factor":
         related = {f for f in sources if spec.features[f].expression.columns == names}
-        related = {f for f in related - set(spec.offsets) if _between_values(model, f)}
+        related = {
+            f for f in related - set(spec.offsets) if columns.between_values(spec.features[f])
+        }
         if subject.feature is None or related != varied:
             subject = replace(subject, axis=columns.as_feature(spec, names[0]), feature=None)
             varied = related
@@ -64,11 +66,6 @@ def _partners(model: Model, varied: set[int], statistics: Statistics) -> dict[in
         if len(block.features) == len(block.names) == 1 and not block.indicator:
             found.setdefault(block.features[0], statistics.ranges[span.start, 1])
     return {f: value for f, value in found.items() if f in partners - varied}
-
-
-def _between_values(model: Model, f: int) -> bool:
-    """Whether a feature has a value at any number, as a condition has and C(x) has not."""
-    return all(isinstance(level, bool) for level in model.spec.features[f].levels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +117,9 @@ class Heights:
         if self.style.band == "simultaneous" and source.draws:
             return source.simultaneous(linear)[:, 0]
         return (
-            source.interval(linear)[:, 0] if subject.terms else parametric_interval(source, linear)
+            source.interval(linear)[:, 0]
+            if subject.terms
+            else parametric_interval(source, linear)[:3, 0]
         )
 
     def _slopes(self, subject: Subject, x: Array) -> Array:

@@ -1,5 +1,6 @@
 """Which panels a fit has."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from shapegam.formula.spec import Block
 from shapegam.results import columns
 from shapegam.results.model import Model
-from shapegam.results.subjects import Subject, term_subjects
+from shapegam.results.subjects import Subject, alone, term_subjects
 from shapegam.terms.shapes import SHAPES
 
 
@@ -27,6 +28,7 @@ class Panel:
     legend: str = ""
     number: int = 0
     listed: bool = True
+    joint: bool = False  # it includes other terms
 
 
 def _meaning(model: Model, j: int) -> str:
@@ -84,7 +86,7 @@ def _interaction(model: Model, block: Block, k: int) -> tuple[dict[str, Subject]
     if other.kind == "factor":
         values = np.arange(float(len(other.levels)))
     elif other.expression.bare and other.expression.columns[0] in model.extents:
-        values = np.linspace(*model.extents[other.expression.columns[0]], 3)
+        values = np.array(model.extents[other.expression.columns[0]])
     else:
         return None
     if axis.kind != "factor" and (len(names) != 1 or names[0] not in model.extents):
@@ -93,14 +95,32 @@ def _interaction(model: Model, block: Block, k: int) -> tuple[dict[str, Subject]
     subject = Subject(model, axis, along, blocks, [], k)
     if axis.kind != "factor":
         subject = replace(subject, axis=columns.as_feature(spec, names[0]), feature=None)
-    labels = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in other.shown(values))
+    labels = (f"{v:.4g}" if isinstance(v, float) else str(v) for v in other.shown(values))
     pairs = zip(labels, values.tolist(), strict=True)
     return {label: replace(subject, fixed={across: value}) for label, value in pairs}, other.label
+
+
+def _of_columns(model: Model) -> dict[str, Panel]:
+    """Several parametric terms of one numeric column, such as x + I(x^2), as one curve."""
+    spec, found = model.spec, {}
+    single = (spec.features[b.features[0]] for b in spec.blocks if len(b.features) == 1)
+    names = Counter(f.expression.columns[0] for f in single if len(f.expression.columns) == 1)
+    for name in (name for name, count in names.items() if count > 1 and name in model.extents):
+        blocks = alone(model, name)[0]
+        features = (spec.features[f] for b in blocks for f in spec.blocks[b].features)
+        for k in range(
+            len(model.beta) if blocks[1:] and all(map(columns.between_values, features)) else 0
+        ):
+            label = spec.with_output(" + ".join(spec.blocks[b].term for b in blocks), k)
+            subject = Subject(model, columns.as_feature(spec, name), None, blocks, [], k)
+            found[label] = Panel("line", label, k, True, {"": subject}, joint=True)
+    return found
 
 
 def _of_blocks(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict[str, Panel]:
     spec, found = model.spec, {}
     crossed = {f for block in spec.blocks if len(block.features) > 1 for f in block.features}
+    crossed |= {term.by for term in spec.terms if term.by is not None}
     for b, block in enumerate(spec.blocks):
         for k in range(
             len(model.beta) if block.features and block.names and not block.indicator else 0
@@ -112,19 +132,30 @@ def _of_blocks(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict
                 what += ", main effect only" if block.features[0] in crossed else ""
                 panel = Panel("line", f"{name}: {what}", k, live, {"": subjects[name]})
             elif lines := _interaction(model, block, k):
-                panel = Panel("line", f"{name}, with main effects", k, live, *lines)
+                panel = Panel("line", f"{name}, with main effects", k, live, *lines, joint=True)
             else:
                 panel = Panel("coefficients", f"{name}: coefficients", k, live, number=b)
             if not slopes or any(each.axis.kind != "factor" for each in panel.subjects.values()):
                 found[name] = panel
+    found |= _of_columns(model)
     # Alone, a main effect holds only where its partner is 0, which may be far from any row.
-    joint = (each for panel in found.values() if panel.legend for each in panel.subjects.values())
+    joint = (each for panel in found.values() if panel.joint for each in panel.subjects.values())
     shown = {
         spec.with_output(spec.blocks[b].term, each.output) for each in joint for b in each.blocks
     }
-    return {
-        name: replace(p, listed=bool(p.legend) or name not in shown) for name, p in found.items()
-    }
+    return {name: replace(p, listed=p.joint or name not in shown) for name, p in found.items()}
+
+
+def with_baseline(model: Model, panels: list[Panel]) -> list[Panel]:
+    """After each panel of a multinomial's last linear predictor, one for the baseline class."""
+    spec, last, found = model.spec, len(model.beta) - 1, []
+    for panel in panels:
+        found.append(panel)
+        if panel.subjects and panel.output == last:
+            title = panel.title.partition(f"[{spec.outputs[last]}]")[0] + f"[{spec.classes[-1]}]"
+            subjects = {name: replace(own, output=last + 1) for name, own in panel.subjects.items()}
+            found.append(replace(panel, title=title, output=last + 1, subjects=subjects))
+    return found
 
 
 def panels_of(model: Model, slopes: bool) -> dict[str, Panel]:

@@ -88,7 +88,7 @@ def _add_extents(model: Record, ranges: Array) -> None:
         name = next(iter(feature["expression"]["columns"]), "")
         if feature["expression"]["source"] == f"Q({name!r})" and feature["kind"] != "factor":
             x = np.append(x, extents.get(name, ()))
-            extents[name] = x.min(), x.max()
+            extents[name] = x.min(), (x.min() + x.max()) / 2, x.max()
     model["extents"] = encode(extents)
 
 
