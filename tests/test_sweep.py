@@ -10,7 +10,9 @@ def test_awkward_tables(first):
     assert sum(fitted) >= 10  # a sweep of refusals would show nothing
 
 
-@pytest.mark.parametrize("seed", [1002, 1058, 1127, 1132, 1224, 1267, 1421, 1505, 2235, 3118])
+@pytest.mark.parametrize(
+    "seed", [1002, 1058, 1127, 1132, 1205, 1224, 1230, 1267, 1421, 1505, 2235, 3118]
+)
 def test_rarer_cases(seed):
     assert sweep.check(seed)
 

@@ -169,7 +169,8 @@ class _Distances:
         """
         even, own = self.weights / self.sums(self.weights)[self.codes], places[:, self.at]
         distance = np.sum((own - self.sums(even * own)[:, self.codes]) ** 2, axis=0)
-        order = np.lexsort((own[0], distance.round(6), self.codes))
+        # Two rows are always equally central, and the order of the table must not choose.
+        order = np.lexsort((*own[::-1].round(6), distance.round(6), self.codes))
         parts = spread * even
         parts[order[np.diff(self.codes[order], prepend=-1) > 0]] += 1 - spread
         return parts
@@ -195,7 +196,8 @@ def firm_anchors(
     least = SPILT_INFORMATION / sum(len(each.shares) for each in distances)
     spread = float(np.clip(SPILT_INFORMATION * real / held, least, 1.0))
     precision, pull = np.zeros((len(eta), *eta.shape)), np.zeros(eta.shape)
-    places = np.vstack([eta, pilot.columns[:, rows]])
+    axes = ((t.axis.x[rows] / (np.ptp(t.axis.x, axis=0) + 1e-300)).T for t in pilot.terms)
+    places = np.vstack([eta, *axes, pilot.columns[:, rows]])
     for each, own in zip(distances, firmness, strict=True):
         parts = each.parts(spread, places)
         precision[:, :, each.at] += own[:, :, each.codes] * parts

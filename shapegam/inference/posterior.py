@@ -141,5 +141,7 @@ class Posterior:
         covariance = self.root[:size] @ self.root[:size].T
         if self.own is not None:
             covariance += self.own[:size, :size]
-        scale = np.sqrt(self.beta_variance / np.maximum(np.diag(covariance), 1e-300))
-        return covariance * scale * scale[:, None]
+        sizes, errors = np.sqrt(np.maximum(np.diag(covariance), 1e-200)), self.beta_variance**0.5
+        correlation = np.clip(covariance / sizes / sizes[:, None], -1, 1)
+        np.fill_diagonal(correlation, 1.0)
+        return correlation * errors * errors[:, None]

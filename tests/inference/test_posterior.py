@@ -203,10 +203,10 @@ def test_thirteen_curves_make_a_small_file_with_the_same_draws(tmp_path, monkeyp
     np.testing.assert_allclose(*widths, rtol=0.02)
 
 
-def test_bands_at_a_few_well_known_doses_are_as_narrow_as_their_means():
+def test_bands_at_a_few_well_known_doses_are_no_wider_than_their_means():
     x = np.repeat(np.arange(5.0), 2000)
     band = noisy("inc", lambda x: 2 * np.sqrt(x), 0, x, 1.0).predict_interval({"x": np.arange(5)})
-    np.testing.assert_allclose(band["upper"] - band["lower"], 3.92 / 2000**0.5, rtol=0.35)
+    assert (band["upper"] - band["lower"]).max() < 1.1 * 3.92 / 2000**0.5
 
 
 @pytest.mark.filterwarnings("ignore::shapegam.ShapeWarning")

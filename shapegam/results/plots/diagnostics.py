@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import special
 
+from shapegam.errors import InputError
 from shapegam.formula.frame import Frame
 from shapegam.results.model import Model
 from shapegam.results.plots.figures import ACCENT, INK, dots, panels, thinned
@@ -11,6 +12,8 @@ from shapegam.results.plots.figures import ACCENT, INK, dots, panels, thinned
 
 def plot_diagnostics(model: Model, frame: Frame, dispersion: float, seed: int) -> Figure:
     """Quantile residuals are standard normal under a right model, whatever the family."""
+    if np.isnan(dispersion):
+        raise InputError("The fit leaves no residual degrees of freedom, so its noise is unknown.")
     problem, rng = frame.problem, np.random.default_rng(seed)
     eta = model.link(frame.rows)
     if problem.repeats is not None:
