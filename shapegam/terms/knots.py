@@ -60,9 +60,11 @@ def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, cur
 def _gaps_filled(knots: Array, values: Array) -> Array:
     """With more knots across each wide gap between values, on a log scale if they are skewed."""
     warp = Warp.of(knots)
-    places, seen = warp.forward(knots), warp.forward(values)
-    wide = seen[:-1][np.diff(seen) > WIDE_GAP * (1 + 1e-6)]
-    more = [knots]
+    seen = warp.forward(values)
+    wide = seen[:-1][seen[1:] - seen[:-1] > WIDE_GAP * (1 + 1e-6)]
+    if not len(wide):
+        return knots
+    places, more = warp.forward(knots), [knots]
     for cell in np.unique(np.searchsorted(places, wide, side="right") - 1).tolist():
         low, high = places[cell : cell + 2]
         pieces = min(int(np.ceil((high - low) / WIDE_GAP - 1e-6)), GAP_PIECES)

@@ -151,6 +151,10 @@ def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
     return Prior(np.zeros(len(precision)), _floored(covariance, precision))
 
 
+def _summed(weights: Array, values: Array) -> Array:
+    return weights.ravel() @ values.reshape(weights.size, -1)
+
+
 class Models:
     """All the models of a curve, weighed by a likelihood."""
 
@@ -188,12 +192,12 @@ class Models:
         estimate, squares = np.zeros(len(covariance)), np.zeros(len(features))
         for kind, found, weight in zip(self._kinds, self._found, self._weights, strict=True):
             sized, slab = weight * self._sizes[:, None], found.given[1][0]
-            coef = np.tensordot(weight, found.mean)
-            wiggle = found.root @ (np.tensordot(sized, found.dual) @ found.turned)
+            coef = _summed(weight, found.mean)
+            wiggle = found.root @ (_summed(sized, found.dual) @ found.turned)
             estimate += coef[0] * kind.trend + coef[1:] @ features + wiggle
             covariance += weight.sum() / slab * np.outer(kind.trend, kind.trend)
             covariance += sized.sum() * found.root @ found.root.T
-            squares += np.tensordot(weight, found.square)[1:]
+            squares += _summed(weight, found.square)[1:]
         covariance += (features.T * squares) @ features
         return estimate, _floored(covariance, self._precision)
 

@@ -21,13 +21,16 @@ class Warp:
     @classmethod
     def of(cls, knots: Array) -> "Warp":
         """The shift puts the median halfway between the first and the last decile."""
-        ranks = np.linspace(0, 1, len(knots))
-        for ordered in (knots, knots[::-1]) if len(knots) > 3 else ():
-            unit = (ordered - ordered[0]) / (ordered[-1] - ordered[0])
-            low, middle, high = np.interp([0.1, 0.5, 0.9], ranks, unit)
+        last = len(knots) - 1
+        deciles = np.interp(
+            [0.1 * last, 0.5 * last, 0.9 * last], np.arange(last + 1), knots
+        ).tolist()
+        for ordered, own in ((knots, deciles), (knots[::-1], deciles[::-1])) if last > 2 else ():
+            origin, span = float(ordered[0]), float(ordered[-1] - ordered[0])
+            low, middle, high, second = ((x - origin) / span for x in (*own, ordered[1]))
             if high - middle >= 1.5 * (middle - low):
-                shift = max((middle**2 - low * high) / (high - 2 * middle + low), unit[1] / 2)
-                return cls(ordered[0], ordered[-1] - ordered[0], shift)
+                shift = (middle**2 - low * high) / (high - 2 * middle + low)
+                return cls(origin, span, max(shift, second / 2))
         return cls(knots[0], knots[-1] - knots[0])
 
     def forward(self, x: Array) -> Array:
