@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from scipy.optimize import least_squares
 
 import shapegam as sg
 from shapegam.losses import LOSSES, Loss
@@ -39,12 +40,12 @@ def registered(monkeypatch):
     monkeypatch.setitem(LOSSES, "huber", Huber)
 
 
-def test_they_fit_as_statsmodels_does(table):
+def test_they_fit_as_scipy_and_statsmodels_do(table):
     x = np.c_[np.ones(len(table)), table["z"], np.sin(table["b"]), np.cos(table["b"])]
-    huber = sm.RLM(table["y"], x, sm.robust.norms.HuberT(0.5))
-    peer = huber.fit(start_scale=1.0, update_scale=False, tol=1e-14, maxiter=500)
+    exactly = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "loss": "huber", "f_scale": 0.5}
+    peer = least_squares(lambda b: x @ b - table["y"], np.zeros(4), lambda b: x.copy(), **exactly)
     model = sg.fit("y ~ wave(b) + z", table, family="huber")
-    np.testing.assert_allclose(model.coef(), peer.params, atol=1e-5)
+    np.testing.assert_allclose(model.coef(), peer.x, atol=1e-5)
     bands = sg.fit("y ~ wave(b) + z", table, cov_type="nonrobust").predict_interval()
     expected = sm.OLS(table["y"], x).fit().get_prediction().conf_int()
     np.testing.assert_allclose(bands[["lower", "upper"]], expected, atol=1e-8)
