@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from harness import print_table
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 import shapegam as sg
 
 FAMILIES = {
     "gaussian": (lambda eta: eta, lambda rng, mean: rng.normal(mean, 0.45)),
-    "binomial": (expit, lambda rng, mean: rng.binomial(1, mean)),
+    "binomial": (special.expit, lambda rng, mean: rng.binomial(1, mean)),
     "poisson": (lambda eta: np.exp(1 + eta / 2), lambda rng, mean: rng.poisson(mean)),
 }
 SETTINGS = [

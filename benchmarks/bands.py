@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from harness import Job, print_table, run_peer
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 import shapegam as sg
 
@@ -23,7 +23,7 @@ CURVES = {
         "line as inc": ("inc", lambda x: 2 * x, []),
         "flat as inc": ("inc", lambda x: 0 * x, []),
         "flat as cvx": ("cvx", lambda x: 0 * x, []),
-        "sigmoid": ("inc", lambda x: 2 * expit(12 * (x - 0.5)), []),
+        "sigmoid": ("inc", lambda x: 2 * special.expit(12 * (x - 0.5)), []),
         "root": ("inc", lambda x: 2 * np.sqrt(x), []),
         "hinge": ("inc", lambda x: 4 * np.maximum(x - 0.52, 0), [0.52]),
         "saturation": ("inc_ccv", lambda x: 2.4 * x / (0.2 + x), []),
@@ -44,10 +44,10 @@ CURVES = {
 }
 FAMILIES = {
     "gaussian": (lambda eta: eta, lambda rng, mean: rng.normal(mean, 0.5)),
-    "binomial": (lambda eta: expit(1.5 * eta), lambda rng, mean: rng.binomial(1, mean)),
+    "binomial": (lambda eta: special.expit(1.5 * eta), lambda rng, mean: rng.binomial(1, mean)),
     "poisson": (lambda eta: np.exp(1.2 + eta / 2), lambda rng, mean: rng.poisson(mean)),
 }
-INVERSE_LINKS = {"gaussian": np.asarray, "binomial": expit, "poisson": np.exp}
+INVERSE_LINKS = {"gaussian": np.asarray, "binomial": special.expit, "poisson": np.exp}
 SETTINGS = [("gaussian", n) for n in (18, 100, 1000, 50_000)] + [
     ("binomial", 400),
     ("poisson", 150),
