@@ -33,7 +33,7 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
 
 # Run one with, for instance, `make bench ONLY=speed`.
-ONLY ?= speed accuracy real recovery calibration bands answers prediction
+ONLY ?= speed accuracy real recovery calibration bands answers prediction surfaces pairs
 bench: .venv/.dev peers
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
@@ -41,7 +41,8 @@ peers: .peers/python .peers/r
 
 .peers/python:
 	$(PYTHON) -m venv $@
-	$@/bin/python -m pip install --quiet pandas pygam==0.12.0 generalized-additive-models==0.4.3
+	$@/bin/python -m pip install --quiet pandas pygam==0.12.0 generalized-additive-models==0.4.3 \
+		lightgbm==4.7.0 interpret-core==0.7.8
 
 .peers/r:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \

@@ -49,9 +49,11 @@ def run_peer(peer, jobs, *, reuse=False, timeout=None):
     if peer.startswith(("sca", "mgcv", "bam")):
         command = [RSCRIPT, HERE / "peers" / "r_peer.R"]
     else:
-        command = [PEERS / "python" / "bin" / "python", HERE / "peers" / "python_peer.py"]
+        script = "boosting_peer.py" if peer in ("lightgbm", "ebm") else "python_peer.py"
+        command = [PEERS / "python" / "bin" / "python", HERE / "peers" / script]
     if pending:
         quiet = os.environ | {"PYTHONWARNINGS": "ignore"}
+        quiet |= {"OPENBLAS_NUM_THREADS": "1"} if reuse else {}  # such jobs run side by side
         subprocess.run(
             [*command, peer, *pending],
             check=True,

@@ -141,6 +141,8 @@ def fit(
             "groups has one value in all rows; clustered errors need at least two clusters."
         )
     searched, open_terms = any(len(t.menu) > 1 for t in frame.spec.terms), "auto() and mono() terms"
+    if method == "backfit" and (frame.most_pairs or any(t.hosts for t in frame.spec.terms)):
+        raise InputError("method='backfit' cannot fit surfaces or pairs(). Use method='search'.")
     for name, idle, needs in (
         ("alpha", alpha is not None and not searched, f"{open_terms}; path() penalises others"),
         ("method", method in ("misocp", "lasso") and not searched, open_terms),
@@ -149,8 +151,9 @@ def fit(
         if idle:
             raise InputError(f"{name}= would do nothing here: it is for {needs}.")
     alpha = None if alpha is None else float(alpha)
-    options = Options(method, alpha, solver, float(time_limit), cov_type)
-    return fit_of(frame, fit_problem(frame.problem, options))
+    options = Options(method, alpha, solver, float(time_limit), cov_type, frame.most_pairs)
+    estimate = fit_problem(frame.problem, options)
+    return fit_of(frame.with_pairs(estimate.pairs), estimate)
 
 
 def _decreasing(name: str, values: Any) -> Array | None:

@@ -65,3 +65,18 @@ MOST_DOMINANT, OUTLIER_RATE = 5, 1e-4  # rows that are named; the chance that ho
 
 # From so many columns and cells, a factor is faster as one non-zero a row than as dense columns.
 SPARSE_COLUMNS, SPARSE_CELLS = 20, 200_000
+
+# Surfaces, tuned on the "tune" problems of benchmarks/surfaces.py.
+GRID_KNOTS, PAIR_KNOTS, MOST_GRID_KNOTS = 2.1, 1.4, 24  # along each side, times n^(1/4)
+MOST_STAND_IN_KNOTS = 8  # likewise, while other terms' shapes are chosen
+TEST_GRID_RANGE = 3, 5  # likewise, in a test: more knots cost power
+WAVE_LENGTHS = 0.6, 0.25, 0.08  # of a prior's random curves; kind 0 is a line, and the last a walk
+PRODUCT_KINDS = (0, 0), (1, 1), (2, 2), (3, 3), (4, 4), (0, 2), (2, 0)  # of x's and z's curves
+SLANTS, SLANT_KINDS = (25, 45, 65, 115, 135, 155), (2, 4)  # in degrees; the curves along them
+SIZE_STEPS = 10  # towards the likeliest sizes of those kinds
+INTRICATE_DF = 2.0  # the price of any kind but lines, the longest waves and their products
+LEAST_KIND_DF, DOUBTED_KIND_DF = 0.05, 0.4  # that each keeps in the fit, and adds in the posterior
+NEAR_ROWS = 0.1  # of the ranges; a plot leaves out what is further from every row
+MOST_PAIRS = 8  # unless the user says otherwise; further ones seldom add to predictions
+PAIR_RATE = 0.05  # the chance that any pair comes in, if none interacts
+SCREENED_PAIRS = 16  # that get a full test in each round

@@ -30,7 +30,8 @@ for (folder in arguments[-1]) {
   train <- read.csv(file.path(folder, "train.csv"), stringsAsFactors = TRUE)
   distinct <- sapply(train[names(job$shapes)], function(x) length(unique(x)))
   terms <- mapply(term, peer, names(job$shapes), unlist(job$shapes), distinct)
-  fitter <- switch(peer, scam = scam, mgcv = ordinary_gam, bam = discrete_bam, scasm)
+  terms <- switch(peer, mgcv_te = "te(x, z)", scam_te = "s(x, z, bs='tedmi')", terms)
+  fitter <- switch(sub("_te", "", peer), scam = scam, mgcv = ordinary_gam, bam = discrete_bam, scasm)
   result <- tryCatch({
     seconds <- Inf
     for (i in seq_len(job$repeats)) {

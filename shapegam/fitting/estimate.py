@@ -5,6 +5,7 @@ from typing import Any
 
 from shapegam.design.problem import Problem
 from shapegam.design.rebasing import Rebased
+from shapegam.fitting.pairs import Pair
 from shapegam.fitting.smooth_model import SmoothModel
 from shapegam.fitting.thin_levels import Thin
 from shapegam.losses import Loss
@@ -23,6 +24,7 @@ class Options:
     solver: str = "native"
     time_limit: float = 60.0
     cov_type: str | None = None
+    most_pairs: int = 0
 
 
 @dataclass(eq=False, kw_only=True)  # a path makes hundreds, and freezing each is slow
@@ -44,6 +46,7 @@ class Estimate:
     violation: float
     choice: Choice | None = None
     penalty: str | None = None
+    pairs: tuple[Pair, ...] = ()  # whose surfaces are the last terms
     # The rest serves the notes and the inference, and is not saved.
     cost: float = 0.0
     eta: Array | None = None  # (K, n), with the offset

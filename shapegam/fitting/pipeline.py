@@ -9,6 +9,7 @@ import numpy as np
 from shapegam.design.problem import Problem
 from shapegam.design.rebasing import orthonormalise
 from shapegam.fitting.estimate import Estimate, Options
+from shapegam.fitting.pairs import Pair, further_pairs, with_pairs
 from shapegam.fitting.smooth_model import SmoothModel, with_pattern
 from shapegam.fitting.trends import opposing_trend
 from shapegam.noise.influence import dominant_rows
@@ -31,8 +32,8 @@ def fit_problem(problem: Problem, options: Options) -> Estimate:
         return replace(estimate, eta=np.asarray(estimate.eta)[:, lasts], dominant=dominant)
     # This sorts each column, once and for all.
     constant = across_cores(attrgetter("constant"), problem.terms, problem.n)
-    pairs = zip(problem.terms, constant, strict=True)
-    terms = tuple(replace(term, menu=("zero",)) if flat else term for term, flat in pairs)
+    each = zip(problem.terms, constant, strict=True)
+    terms = tuple(replace(term, menu=("zero",)) if flat else term for term, flat in each)
     problem = replace(with_cov_type(problem, options.cov_type), terms=terms)
     searched, proving = sum(len(term.menu) > 1 for term in terms), options.method == "misocp"
     backend = backend_for(options.solver, problem, integers=proving and searched > 0)
@@ -45,8 +46,20 @@ def fit_problem(problem: Problem, options: Options) -> Estimate:
         pattern = choice.pattern
         if options.solver == "scip" and proving:
             backend = solve_natively  # SCIP can take minutes over the curves, past any time limit
-    estimate = _fit_pattern(_with_loss_parameter(problem, pattern), pattern, options, backend)
-    return replace(estimate, choice=choice, constant=tuple(np.flatnonzero(constant).tolist()))
+    problem, pairs = _with_loss_parameter(problem, pattern), list[Pair]()
+    model = SmoothModel(problem, pattern)
+    while (room := options.most_pairs - len(pairs)) and (
+        more := further_pairs(problem, model, len(pairs), room)
+    ):
+        pairs, pattern = pairs + more, (*pattern, *["s"] * len(more))
+        problem = _with_loss_parameter(with_pairs(problem, more), pattern)
+        model = SmoothModel(problem, pattern)
+    estimate = _fit_pattern(problem, pattern, model, options, backend)
+    for k, j in enumerate(range(len(terms), len(pattern))):
+        squares = problem.terms[j].contribution(estimate.effects[j]) ** 2
+        pairs[k] = replace(pairs[k], strength=float(np.average(squares, 0, problem.weights) ** 0.5))
+    flat = tuple(np.flatnonzero(constant).tolist())
+    return replace(estimate, choice=choice, constant=flat, pairs=tuple(pairs))
 
 
 def _choose(problem: Problem, options: Options, backend: Backend) -> Choice:
@@ -75,9 +88,13 @@ def _with_loss_parameter(problem: Problem, pattern: Sequence[str], rounds: int =
 
 
 def _fit_pattern(
-    problem: Problem, pattern: tuple[str, ...], options: Options, backend: Backend
+    problem: Problem,
+    pattern: tuple[str, ...],
+    model: SmoothModel,
+    options: Options,
+    backend: Backend,
 ) -> Estimate:
-    model, terms = SmoothModel(problem, pattern), problem.terms
+    terms = problem.terms
     asked = ((j, terms[j].final_basis(s, model)) for j, s in enumerate(pattern) if s != "zero")
     bases = {j: basis for j, basis in asked if basis}
     smoothed = model.smoothed if model.needed or (problem.smooth and not bases) else None

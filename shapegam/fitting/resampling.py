@@ -27,7 +27,7 @@ def _resampled_pattern(
         chosen = [members[g] for g in rng.integers(len(members), size=len(members))]
         renamed = np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
         drawn = replace(problem.take(np.concatenate(chosen)), groups=renamed)
-    return fit_problem(drawn, options).pattern
+    return fit_problem(drawn, replace(options, most_pairs=0)).pattern
 
 
 def bootstrap_patterns(

@@ -46,7 +46,8 @@ class SmoothModel:
         problem, present = self._problem, {j: s for j, s in enumerate(self._pattern) if s != "zero"}
         curves = sum(s != "lin" and problem.terms[j].ordered for j, s in present.items()) or 1
         given = problem.weights, problem.nobs, curves
-        return {j: problem.terms[j].smooth_basis(shape, *given) for j, shape in present.items()}
+        alone = {j: problem.terms[j].smooth_basis(shape, *given) for j, shape in present.items()}
+        return {j: own and own.term.beside(own, alone, *given[:2]) for j, own in alone.items()}
 
     @property
     def numbers(self) -> list[int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shapegam.constants import SPARSE_CELLS, SPARSE_COLUMNS
 from shapegam.errors import FormulaError, InputError
-from shapegam.formula import features
+from shapegam.formula import features, surfaces
 from shapegam.formula.coding import code_terms
 from shapegam.formula.column import Column
 from shapegam.formula.expressions import Expression, label_of
@@ -129,6 +129,7 @@ class Builder:
         if classes:
             each = product(planned, enumerate(classes))
             planned = [replace(t, label=f"{t.label}[{name}]", output=k) for t, (k, name) in each]
+        planned = surfaces.with_hosts(planned, self.parsed.most_pairs > 0)
         dotted = [f for (atom, _), f in self.known.items() if atom in self.parsed.dotted]
         parts: Any = self.features, blocks, planned, self.offsets, dotted
         names = "features", "blocks", "terms", "offsets", "dotted"
@@ -150,6 +151,8 @@ class Builder:
         given: Any = {key: options[key] for key in ("extrapolate", "knots", "sp") if key in options}
         given |= {"smooth": smooth, "may_escape": function == "auto" and "shapes" not in options}
         kind = function if function in TERMS else kind
+        if request.shapes:
+            kind, given = "grid surface", given | {"smooth": True, "shapes": request.shapes}
         term = ShapeTerm(kind, label, function, arguments, request.menu, **given)
         if request.by is None:
             return [term]

@@ -1,6 +1,7 @@
 """The model frame: one mask over the rows, then the specification, then the arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 
 from shapegam.design.problem import Problem
 from shapegam.errors import FormulaError, InputError, check_choice, listing
+from shapegam.fitting.pairs import Pair, with_pairs
+from shapegam.formula import surfaces
 from shapegam.formula.builder import Builder
 from shapegam.formula.expressions import Expression, label_of, untrained
 from shapegam.formula.groupings import FormulaGroupings
@@ -35,11 +38,20 @@ class Frame:
     used: Array
     incomplete: int
     unweighted: int
+    most_pairs: int = 0
 
     @property
     def nobs(self) -> int:
         """The number of observations."""
         return self.problem.nobs
+
+    def with_pairs(self, pairs: Sequence[Pair]) -> "Frame":
+        """The same rows under the model that has these pairs' surfaces too."""
+        if not pairs:
+            return self
+        spec, rows = surfaces.with_pairs(self.spec, [p.curves for p in pairs]), copy(self.rows)
+        rows.spec = spec
+        return replace(self, spec=spec, rows=rows, problem=with_pairs(self.problem, pairs))
 
 
 def build_frame(
@@ -72,6 +84,8 @@ def build_frame(
     if all_open:
         parsed.open_main_effects()
     _refuse_idle_options(parsed, smooth, penalised)
+    if parsed.most_pairs and (penalised or all_open):
+        raise FormulaError("pairs() is for fit(). Here every term is additive.")
     rules = _missing_rules(parsed, missing)
     expressions = {atom: untrained(atom, whole, scope) for atom in rules}
     prior, counts = read_weights(weights, whole), read_weights(freq_weights, whole, "freq_weights")
@@ -105,7 +119,8 @@ def build_frame(
     problem = replace(problem, groupings=FormulaGroupings(spec, builder.values, slice(None)))
     problem = mark_tally(problem, table, spec.response.expression.columns)
     incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
-    return Frame(spec, problem, rows, table.index, used, incomplete, int((~weighted).sum()))
+    dropped = incomplete, int((~weighted).sum())
+    return Frame(spec, problem, rows, table.index, used, *dropped, parsed.most_pairs)
 
 
 def frame_for(spec: Spec, family: Loss, data: Any) -> Frame:

@@ -22,7 +22,7 @@ from shapegam.terms.base import Term
 from shapegam.terms.factor import Factor
 from shapegam.terms.shapes import SHAPES
 
-_OPTIONS = "menu", "output", "smooth", "knots", "sp", "may_escape", "columns"
+_OPTIONS = "menu output smooth knots sp may_escape columns shapes hosts pairable"
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +173,7 @@ class Rows:
 
     def term(self, written: ShapeTerm) -> Term:
         """A shape term on these rows. Its argument is NaN at an unseen level; see `averaged`."""
-        shared = {name: getattr(written, name) for name in _OPTIONS}
+        shared = {name: getattr(written, name) for name in _OPTIONS.split()}
         shared["flat_beyond"] = written.extrapolate == "flat"
         return TERMS[written.kind](written.label, self._axis(written), **shared)
 

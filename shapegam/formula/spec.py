@@ -51,6 +51,9 @@ class ShapeTerm:
     knots: int | tuple[float, ...] | None = None
     sp: float | None = None
     may_escape: bool = False
+    shapes: tuple[str, ...] = ()
+    hosts: tuple[int | None, ...] = ()
+    pairable: bool = False
 
 
 @dataclass(frozen=True, eq=False)

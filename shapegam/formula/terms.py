@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapegam.errors import FormulaError, InputError, check_choice, listing, suggestion
+from shapegam.formula import surfaces
 from shapegam.formula.expressions import label_of, untrained
 from shapegam.formula.syntax import Atom, Parser, Term, Token, tokenise
 from shapegam.formula.table import Table
@@ -31,6 +32,7 @@ class Request:
     by: Atom | None = None
     options: dict[str, Any] = field(default_factory=dict)
     by_dot: bool = False
+    shapes: tuple[str, ...] = ()  # along each argument of a surface
 
 
 @dataclass(eq=False)
@@ -45,6 +47,7 @@ class Parsed:
     dotted: set[Atom]
     trials: Atom | None = None  # of a cbind() response
     response_label: str = ""
+    most_pairs: int = 0
 
     def open_main_effects(self) -> None:
         """Turn each plain term of one atom into an `auto` term; `C()` factors stay as they are."""
@@ -57,7 +60,7 @@ class Parsed:
 
 def _own_terms() -> set[str]:
     """The functions that make a term by themselves."""
-    return {*list(SHAPES)[2:], *MENUS, *TERMS, "offset"}
+    return {*list(SHAPES)[2:], *MENUS, *TERMS, "offset", "te", "pairs"}
 
 
 def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[str]) -> Parsed:
@@ -86,6 +89,8 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
             if len(arguments) != 1 or options:
                 raise FormulaError(f"{label_of(term[0])}: offset() takes one argument.")
             parsed.offsets += arguments
+        elif term[0].function == "pairs":
+            parsed.most_pairs = surfaces.most_pairs(term[0], table, scope)
         else:
             parsed.requests += _requests(term[0], dot, table, scope)
     _refuse_repeats(parsed)
@@ -160,9 +165,12 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
         menu = _menu(function, options.get("shapes"))
     except InputError as error:
         raise FormulaError(f"{label_of(atom)}: {error}") from None
+    if function == "te" or (len(arguments) > 1 and function in surfaces.FUNCTIONS):
+        inner, shapes = surfaces.read(atom, arguments, options)
+        return [Request(function, inner, ("s",), by, options, shapes=shapes)]
     if len(arguments) != 1 and (function not in ("cvx", "ccv") or not arguments):
         raise FormulaError(
-            f"{label_of(atom)} needs one argument; only cvx() and ccv() take several."
+            f"{label_of(atom)} needs one argument; for a function of two, write te()."
         )
     if len(arguments) > 1 and (by or set(options) - {"smooth", "sp", "missing"}):
         raise FormulaError(f"{label_of(atom)}: a joint term takes only smooth=, sp= and missing=.")
@@ -209,12 +217,17 @@ def _menu(function: str, shapes: Any) -> tuple[str, ...]:
 def _refuse_repeats(parsed: Parsed) -> None:
     lines = [(term[0], None) for term in parsed.parametric if len(term) == 1]
     seen: dict[tuple[Atom, Atom | None], str] = dict.fromkeys(lines, "a straight line")
-    for request in parsed.requests:
+    # A surface can stand beside a curve of one of its arguments, but beside nothing else of it.
+    joint = (r for r in parsed.requests if len(r.arguments) > 1 and not r.shapes)
+    whole = {*seen, *((atom, r.by) for r in joint for atom in r.arguments)}
+    for request in sorted(parsed.requests, key=lambda request: bool(request.shapes)):
         for atom in request.arguments:
             if atom == parsed.response:
                 raise FormulaError(
                     f"{label_of(atom)} is the response, so it cannot be a predictor too."
                 )
+            if request.shapes and (atom, request.by) not in whole:
+                continue
             if (atom, request.by) in seen:
                 raise FormulaError(
                     f"{label_of(atom)} appears twice, as {seen[atom, request.by]} and in "

@@ -63,12 +63,6 @@ class _Freezer(ast.NodeTransformer):
             )
         if name == "_among" and len(node.args) == 2:
             self._check_comparable(*node.args)
-        bases = (np.ndim(self.value(argument, self.given)) > 1 for argument in node.args)
-        if function is TRANSFORMS["te"] and not all(bases):
-            raise FormulaError(
-                f"{label} would be the mere product of its columns, not a surface. Write a:b for "
-                "that, or te(cr(a, df=4), cr(b, df=4)) for an unpenalised surface."
-            )
 
     def _check_comparable(self, left: ast.expr, right: ast.expr) -> None:
         """R would turn one side into the other's type; NumPy finds text and numbers unequal."""

@@ -12,8 +12,8 @@ from shapegam.design.rebasing import net_of, orthonormalise
 from shapegam.errors import InputError
 from shapegam.fitting.estimate import Options
 from shapegam.fitting.pipeline import fit_problem
-from shapegam.inference.scaling import rao_scott
 from shapegam.losses import Loss, resolve_loss
+from shapegam.noise.scaling import rao_scott
 from shapegam.noise.variance import Noise
 from shapegam.support.arrays import Array
 from shapegam.support.progress import run_jobs

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from shapegam.errors import InputError
@@ -16,9 +17,11 @@ from shapegam.inference.one_sided import held_back
 from shapegam.inference.posterior import Posterior, accumulated, differenced
 from shapegam.kernels import generators as gen
 from shapegam.kernels.active_set import minimise_each
+from shapegam.kernels.inequalities import pushes
 from shapegam.losses import Loss
 from shapegam.support.arrays import Array, spans
 from shapegam.support.runtime import across_cores, computing
+from shapegam.terms import inequalities
 from shapegam.terms.effect import Effect
 from shapegam.terms.priors import redraw
 from shapegam.terms.shapes import SHAPES, Shape
@@ -26,6 +29,7 @@ from shapegam.terms.shapes import SHAPES, Shape
 _MOST_SWEEPS = 20
 _SETTLED = 0.01  # a sweep's squared move, in posterior variances
 _BATCH = 250  # draws
+_SPARE = 1e-4  # standard errors by which draws keep a surface's rules, so the search can stop early
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +58,19 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
     _add_levels(steps, posterior, rng)
     steps = steps * widths + differenced(centre, slots)[:, None]
     _refine(steps, posterior, shapes, loss, widths, rng)
-    _project(steps, posterior, shapes)
-    values, effects = accumulated(steps, slots), list(posterior.effects)
+    effects = [effect and effect.among(shapes) for effect in posterior.effects]
+    if rules := inequalities.of_effects(effects, posterior.beta.size):
+        _project_within(steps, posterior, shapes, rules)
+    else:
+        _project(steps, posterior, shapes)
+    values = accumulated(steps, slots)
     parts = [values[: posterior.beta.size]]
-    for j, effect in enumerate(posterior.effects):
+    for j, effect in enumerate(effects):
         if effect:
             noise, seen = rng.standard_normal((2, count)), posterior.seen[j]
+            if rules and j in rules.hosts:  # it must not use up the room that its surfaces need
+                signs = SHAPES[rules.hosts[j]].slope * shapes[j].bend
+                noise, seen = noise * (rules.hosts[j] == shapes[j].name and not signs), 0.0
             effects[j], own = effect.continued(values[slots[j]], shapes[j], noise, seen)
             parts.append(own)
     return Draws(tuple(effects), np.vstack(parts))
@@ -144,6 +155,27 @@ def _project(steps: Array, posterior: Posterior, shapes: Sequence[Shape]) -> Non
     steps += posterior.root @ (axes @ (whiten @ (coef - free / scale)))
     for (at, _, rays), part in zip(held, spans(map(len, tables)), strict=True):
         steps[at] = rays @ (coef[part] * scale[part])
+
+
+def _project_within(
+    steps: Array, posterior: Posterior, shapes: Sequence[Shape], rules: inequalities.Inequalities
+) -> None:
+    """The same where surfaces have shapes, which generators cannot state."""
+    for effect, shape, at in zip(posterior.effects, shapes, posterior.slots, strict=True):
+        if effect and effect.cone(shape):
+            own = inequalities.differences(effect.knots, shape)[0]
+            rules = rules.with_singles(
+                own @ sparse.eye_array(len(effect.knots), len(steps), k=at.start)
+            )
+    loadings = rules.forms @ accumulated(posterior.root.copy(), posterior.slots)
+    covariance, spare = loadings @ loadings.T, _SPARE * np.linalg.norm(loadings, axis=1)
+    starts = (rules.forms @ accumulated(steps.copy(), posterior.slots)).T - spare
+    batches = np.array_split(np.ascontiguousarray(starts), -(-len(starts) // _BATCH))
+
+    def push(batch: Array) -> Array:
+        return pushes(covariance, batch, rules.groups, _SPARE / 10) @ loadings
+
+    steps += posterior.root @ np.vstack(across_cores(push, batches, starts.size)).T
 
 
 def _nearest(points: Array, precision: Array, tables: Sequence[Array]) -> Array:

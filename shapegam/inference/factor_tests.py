@@ -14,9 +14,9 @@ from scipy import special
 from shapegam.design.problem import Problem
 from shapegam.design.products import Reduced
 from shapegam.fitting.smooth_model import SmoothModel
-from shapegam.inference.scaling import rao_scott, restored
 from shapegam.kernels import generators as gen
 from shapegam.noise.information import Information
+from shapegam.noise.scaling import rao_scott, restored
 from shapegam.noise.variance import Noise, Spread
 from shapegam.smoothing.tuning import fit_smooth
 from shapegam.solvers.irls import Working

@@ -218,7 +218,8 @@ class Uncertainty:
     @computing
     def tests(self) -> tuple[TermTest, ...]:
         """Tests of each given shape. A discovered one has none: the search used up the evidence."""
-        results, given = {}, [j for j in self.estimate.live if j not in self.discovered]
+        results, written = {}, len(self.problem.terms) - len(self.estimate.pairs)
+        given = [j for j in self.estimate.live if j < written and j not in self.discovered]
         if given and not self.estimate.penalty and not self._saturated(self.noise.used):
             tested = {j: b for b, j in enumerate(self._reference.numbers) if j in given}
             smoothed, bases = self._reference.smoothed, list(tested.values())

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from shapegam.errors import EvidenceWarning, InputError, listing, warn
+from shapegam.fitting.pairs import without_pairs
 from shapegam.inference.comparison import robust_p_value, simulated_p_value
 from shapegam.inference.uncertainty import Uncertainty
 from shapegam.results.fit import Fit
@@ -75,7 +76,7 @@ def _p_value(
 ) -> float:
     _check_nested(small, large)
     assert isinstance(large._inference, Uncertainty)  # a loaded model has been refused
-    problems = [fit._training(None).problem for fit in (small, large)]
+    problems = [without_pairs(f._training(None).problem, f._model.pairs) for f in (small, large)]
     noise = large._inference.noise
     if not (small._model.spec.terms or large._model.spec.terms):
         df, gain = (

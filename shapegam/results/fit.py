@@ -11,6 +11,7 @@ import pandas as pd
 
 from shapegam.errors import InputError, check_choice, listing, suggestion, warn
 from shapegam.fitting.estimate import Estimate
+from shapegam.fitting.pairs import without_pairs
 from shapegam.fitting.resampling import bootstrap_patterns
 from shapegam.formula.column import from_days
 from shapegam.formula.frame import Frame, frame_for
@@ -66,12 +67,21 @@ class Fit(Summarised):
     def pattern(self) -> pd.Series:
         """The shape of each shape term."""
         index = pd.Index([term.label for term in self._model.spec.terms], name="term")
-        return pd.Series(self._model.pattern, index, name="shape", dtype=object)
+        return pd.Series(self._model.named_pattern, index, name="shape", dtype=object)
 
     @property
     def selection(self) -> report.Selection | None:
         """How the pattern was chosen; None if every shape was given."""
         return report.selection_of(self._model)
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """What `pairs()` found: each surface's `shape`, `strength`, `edf` and `p_entry`.
+
+        Strength is its standard deviation over the rows, on the link scale. `p_entry` is the
+        p-value that let it in, with no allowance for the search.
+        """
+        return report.pair_table(self._model, self._inference.statistics)
 
     def coef(self) -> Any:
         """Intercept, parametric coefficients, then each curve's value at each knot.
@@ -267,11 +277,12 @@ class Fit(Summarised):
         """
         if self._model.penalty or runs < 1:
             raise InputError("bootstrap() needs a model from fit(), and runs of at least 1.")
-        problem, model = self._weighted(data).problem, self._model
+        model = self._model
+        problem = without_pairs(self._weighted(data).problem, model.pairs)
         found = np.array(bootstrap_patterns(problem, model.options, runs, seed, n_jobs))
         offered = {*found.ravel(), *(shape for term in model.spec.terms for shape in term.menu)}
         shares = {shape: (found == shape).mean(axis=0) for shape in SHAPES if shape in offered}
-        return pd.DataFrame(shares, self.pattern.index)
+        return pd.DataFrame(shares, self.pattern.index[: len(problem.terms)])
 
     def plot(
         self,

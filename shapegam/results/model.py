@@ -43,6 +43,11 @@ class Model(Estimate):
         table = Table(data, "newdata")
         return Rows(self.spec, table.n, table, {}, unseen), table.index
 
+    @property
+    def named_pattern(self) -> list[str]:
+        """Each term's shape as users see it."""
+        return [e.named(shape) for e, shape in zip(self.effects, self.pattern, strict=True)]
+
     @cached_property
     def live_blocks(self) -> list[int]:
         """The parametric blocks with a coefficient; the columns of the others need not exist."""

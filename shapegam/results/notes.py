@@ -122,6 +122,14 @@ def _choice_notes(frame: Frame, model: Model, choice: Choice) -> Iterator[Note]:
         yield None, f"{pair} nearly duplicate each other, so the choice between them is fragile."
 
 
+def _keeps(model: Model, surface: ShapeTerm, curve: ShapeTerm) -> bool:
+    """Whether a curve together with this surface has the curve's shape."""
+    sides = zip(surface.hosts, surface.shapes, strict=True)
+    shapes = [shape for j, shape in sides if j is not None and model.spec.terms[j] is curve]
+    within = (SHAPES[curve.menu[0]].contains(SHAPES[shape]) for shape in shapes)
+    return any(within) or (bool(shapes) and surface.function == "pairs")
+
+
 def _overlaps(model: Model) -> Iterator[Note]:
     """Given shapes that predictions need not have, as another term moves with the same column."""
     spec = model.spec
@@ -147,6 +155,7 @@ def _overlaps(model: Model) -> Iterator[Note]:
             for other, name in users[column]
             # The levels of one by= factor share no row.
             if other is not term and not (other and other.level and other.by == term.by)
+            if not (other and _keeps(model, other, term))
         }
         if others:
             yield errors.ShapeWarning, _say(_OVERLAP, term.function, term.label, listing(others, 3))

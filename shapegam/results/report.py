@@ -12,7 +12,7 @@ from shapegam.errors import listing
 from shapegam.formula.frame import Frame
 from shapegam.formula.spec import Spec
 from shapegam.inference.posterior import Posterior
-from shapegam.inference.uncertainty import Stored
+from shapegam.inference.uncertainty import Statistics, Stored
 from shapegam.losses import Loss
 from shapegam.results.intervals import coefficient_table
 from shapegam.results.model import Model
@@ -23,6 +23,9 @@ _PENALISED = "A penalised fit has no standard errors; refit its terms with fit()
 _UNADJUSTED = "Standard errors are left out: too many terms were searched to allow for them all."
 _ADJUSTED = "Errors and tests come from the model with every discovered term left free, so they "
 _ADJUSTED += "allow for the search."
+_STRENGTH = "Strength is the standard deviation, on the link scale, of what a pair adds to its two "
+_STRENGTH += "curves. Each curve is the average effect, and predictions keep its shape."
+_ALL_PAIRS = "The search stopped at its limit; pairs(max=) raises it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +148,7 @@ def _terms_section(model: Model, stored: Stored) -> Section:
     terms, tests, selection = model.spec.terms, stored.tests, selection_of(model)
     knots = {j: len(model.effects[j].values) for j in model.live}
     columns = {
-        "shape": model.pattern,
+        "shape": model.named_pattern,
         "source": ["discovered" if len(term.menu) > 1 else "given" for term in terms],
         "knots": [knots.get(j, 0) for j in range(len(terms))],
         "edf": stored.statistics.edf,
@@ -153,14 +156,15 @@ def _terms_section(model: Model, stored: Stored) -> Section:
         "p shape": [test.p_shape for test in tests],
     }
     table = pd.DataFrame(columns, [term.label for term in terms]).dropna(axis=1, how="all")
-    table, lines = table[[not term.columns for term in terms]], []
+    written = len(terms) - len(model.pairs)
+    table, lines = table[[j < written and not t.columns for j, t in enumerate(terms)]], []
     if selection is not None and table.index.isin(selection.margins.index).any():
         table["runner-up"] = selection.margins["runner_up"].reindex(table.index).fillna("")
         table, beaten = _with_margins(table, selection)
         lines += [*_search_lines(model, selection, "shapes"), *beaten]
     given = (j for j in model.live if len(terms[j].menu) == 1 and np.isnan(tests[j].p_effect))
     smoothed = stored.posterior.effects if stored.posterior else [None] * len(terms)
-    if untested := [terms[j].label for j in given if smoothed[j]]:
+    if untested := [terms[j].label for j in given if j < written and smoothed[j]]:
         lines.append(f"No p-values for {listing(untested)}: {_too_few(model)}.")
     absent = table["shape"] == "zero"
     if absent.sum() > 12:
@@ -171,6 +175,24 @@ def _terms_section(model: Model, stored: Stored) -> Section:
         if (feature := model.spec.features[f]).kind == "factor":
             lines.append(f"Order of {feature.label}: {' < '.join(map(str, feature.levels))}")
     return Section("Shape terms", table, tuple(lines))
+
+
+def pair_table(model: Model, statistics: Statistics) -> pd.DataFrame:
+    """The pairs that were found, strongest first."""
+    last, pairs = slice(len(model.pattern) - len(model.pairs), None), model.pairs
+    columns = {"shape": model.named_pattern[last], "strength": [pair.strength for pair in pairs]}
+    columns |= {"edf": statistics.edf[last], "p_entry": [pair.p_value for pair in pairs]}
+    index = pd.Index([term.label for term in model.spec.terms[last]], name="term")
+    return pd.DataFrame(columns, index).sort_values("strength", ascending=False)
+
+
+def _pairs_section(model: Model, statistics: Statistics) -> Section:
+    if not model.pairs:
+        return Section("Pairs", lines=("No pair of curves clearly interacts.",))
+    lines = (
+        (_STRENGTH, _ALL_PAIRS) if len(model.pairs) == model.options.most_pairs else (_STRENGTH,)
+    )
+    return Section("Pairs", pair_table(model, statistics).drop(columns="p_entry"), lines)
 
 
 def _factors_section(model: Model, stored: Stored) -> Iterator[Section]:
@@ -260,6 +282,8 @@ def fit_summary(model: Model, stored: Stored, aic: float) -> Summary:
     sections = [Section(lines=(*heading, _method_line(model), *noise)), *dot_section(model.spec)]
     if any(not term.columns for term in model.spec.terms):
         sections.append(_terms_section(model, stored))
+    if model.options.most_pairs:
+        sections.append(_pairs_section(model, statistics))
     sections += _factors_section(model, stored)
     if model.beta.size:
         sections.append(_parametric_section(model, posterior))

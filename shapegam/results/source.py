@@ -58,7 +58,7 @@ class Sources:
     @cached_property
     def _bending(self) -> set[int]:
         pairs = enumerate(zip(self.posterior.effects, self.shapes, strict=True))
-        return {j for j, (effect, shape) in pairs if effect and effect.cone(shape)}
+        return {j for j, (effect, shape) in pairs if effect and effect.bends(shape)}
 
     def check(self, terms: Iterable[int]) -> None:
         """Refuse terms that have no posterior."""

@@ -1,8 +1,8 @@
 """The default fit, in which each basis learns its prior from the data, given the other terms.
 
-Under the present priors, the posterior of all coefficients is normal with precision P. Inverting
-one basis's block of P^-1, and taking its own prior out again, leaves the likelihood of that basis
-with the others integrated out. The basis chooses its prior from that, and the fit is made again.
+Under the present priors, the posterior of all coefficients is normal with precision P. One basis's
+rows of P^-1 say how the others follow it, which gives its likelihood with them integrated out. The
+basis chooses its prior from that, and the fit is made again.
 """
 
 from collections.abc import Sequence
@@ -82,12 +82,14 @@ class _Tuner:
         noise = Noise(Smoother(solver.layout, net, self.table, self.free, gram, inverse), eta)
         scales, chosen = curve_scales(noise), {}
         for b, own in self.slots.items():
-            marginal, scale, excess = invert(inverse[own, own]), scales[b], None
-            precision = definite(marginal - penalty[own, own], whole[own, own])
+            follows, scale, excess = invert(inverse[own, own]) @ inverse[own], scales[b], None
+            follows[:, own] = 0.0
+            left = gram[own, own] + follows @ gram[:, own]
+            precision = definite((left + left.T) / 2, whole[own, own])
             if noise.verdict.robust:
                 mass, local = noise.by_knot[b]
                 excess = np.maximum(local - scale, 0) / mass
-            likelihood = precision / scale, (marginal @ coef[own] - pull[own]) / scale
+            likelihood = precision / scale, (moment[own] + follows @ (moment + pull)) / scale
             chosen[b] = solver.program.bases[b].with_learnt(*likelihood, excess, scale)
         self._install(chosen)
         return max(problem.deviance(eta), 1e-10 * problem.null_deviance)

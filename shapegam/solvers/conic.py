@@ -20,6 +20,7 @@ from shapegam.solvers import outside
 from shapegam.solvers.backends import solve_natively
 from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
+from shapegam.terms import inequalities
 from shapegam.terms.all_values import AllValues
 from shapegam.terms.base import Basis
 from shapegam.terms.curve import Cone, Curve
@@ -28,6 +29,7 @@ from shapegam.terms.factor import LevelBasis, Levels
 from shapegam.terms.penalties import GradientRidge, Lasso, Ridge, Roughness, SortedL1, SupNorm
 from shapegam.terms.planes import Planes, Points
 from shapegam.terms.shapes import Shape
+from shapegam.terms.surface import GridBasis
 
 MAX_JOINT_POINTS = 1_000
 
@@ -72,6 +74,7 @@ class _Stated:
     rows: Any
     norm: Any
     read: Callable[[], Effect]
+    values: Any = None
 
 
 class Statement:
@@ -97,6 +100,9 @@ class Statement:
                 self.penalties.append(self.unit**2 * squares / 2)
             sizes = [lasso[k, j] * cp.abs(self.beta[k, j]) for k, j in np.argwhere(lasso).tolist()]
         self.functions = [self.add(basis) for basis in program.bases]
+        slots = [np.zeros(0) if each.values is None else each.values for each in self.functions]
+        if rules := inequalities.of_bases(program.bases, [each.size for each in slots], 0):
+            self._keep(rules, cp.hstack([each for each in slots if each.size]))
         if SortedL1 in program.penalties:
             sizes += [function.norm / np.sqrt(problem.total_weight) for function in self.functions]
             ranked = cp.dotsort(cp.hstack(sizes), program.weight(SortedL1))
@@ -108,7 +114,10 @@ class Statement:
         """Add a function to its linear predictor."""
         if not isinstance(basis, Points | Cone | LevelBasis):
             raise SolverError(f"Only solver='native' can fit {basis.term.name}.")
-        stated = self._surface(basis) if isinstance(basis, Points) else self._curve(basis)
+        if isinstance(basis, GridBasis):
+            stated = self._grid(basis)
+        else:
+            stated = self._surface(basis) if isinstance(basis, Points) else self._curve(basis)
         if Ridge in basis.penalties:
             squares = cp.sum_squares(cp.multiply(np.sqrt(self.problem.weights), stated.rows))
             self.penalties.append(basis.weight(Ridge) * self.unit**2 * squares / 2)
@@ -152,7 +161,36 @@ class Statement:
             kind = Levels if isinstance(basis, LevelBasis) else Curve
             return kind(knots[keep], heights[keep] * self.unit, stepped)
 
-        return _Stated(rows, norm, read)
+        return _Stated(rows, norm, read, values)
+
+    def _grid(self, basis: GridBasis) -> _Stated:
+        axis, values, prior = (
+            basis.term.axis,
+            cp.Variable(len(basis.knots)),
+            basis.penalties[Roughness],
+        )
+        rows = basis.grid.design(axis.x, axis.times(np.ones(self.problem.n))) @ values
+        misfit = self.unit * prior.weight @ _differences(values) - prior.anchor
+        self.penalties.append(cp.sum_squares(misfit) / 2)
+
+        def read() -> Effect:
+            return replace(basis.grid, values=self.unit * np.asarray(values.value))
+
+        return _Stated(rows, self._centre(basis, rows), read, values)
+
+    def _keep(self, rules: inequalities.Inequalities, values: Any) -> None:
+        """Each group's least form is a variable below them all. Rules keep a little to spare."""
+        rule, place = np.nonzero(np.ptp(rules.groups, axis=2))
+        members = [np.arange(*ends) for ends in rules.groups[rule, place]]
+        sizes = np.zeros(len(rules.groups))
+        np.maximum.at(sizes, rule, abs(rules.forms).sum(axis=1)[rules.groups[rule, place, 0]])
+        least, group = (
+            cp.Variable(len(rule)),
+            np.repeat(np.arange(len(rule)), list(map(len, members))),
+        )
+        forms = sparse.diags_array(1 / sizes[rule[group]]) @ rules.forms[np.concatenate(members)]
+        sums = sparse.csr_array((np.ones(len(rule)), (rule, np.arange(len(rule)))))
+        self.constraints += [least[group] <= forms @ values, sums @ least >= 1e-8]
 
     def _bending(self, slopes: Any, lasso: Lasso) -> Any:
         """The least l1 norm of the hinges, and of any line that is not free, with these slopes."""

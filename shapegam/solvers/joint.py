@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
+from shapegam.errors import SolverError
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
 from shapegam.kernels.interior import Surface, minimise_joint
@@ -30,6 +31,8 @@ class JointSolver(Solver):
     ) -> None:
         self.surfaces, self._gap = surfaces, 0.0
         super().__init__(program, tables)
+        if self.constrained:
+            raise SolverError("A joint term cannot stand beside a surface or pair with a shape.")
 
     def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:
         table, layout, problem, bases = self.table, self.layout, self.problem, self.program.bases

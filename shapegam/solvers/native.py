@@ -11,10 +11,12 @@ from shapegam.design.layout import Layout
 from shapegam.design.products import Reduced
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
+from shapegam.solvers.constrained import minimise_within
 from shapegam.solvers.irls import Working, irls
 from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
 from shapegam.support.runtime import across_cores
+from shapegam.terms import inequalities
 from shapegam.terms.effect import Effect
 from shapegam.terms.penalties import Lasso, Penalty, Quadratic, Ridge, Roughness
 
@@ -47,6 +49,8 @@ class Solver:
         self.layout = Layout(self.problem, program.bases, own)
         self.table = np.concatenate([program.plain_table(self.layout.rows.width), *own])
         self._system: System | None = None
+        self._rules = inequalities.of_bases(program.bases, list(map(len, own)), self.layout.plain)
+        self.constrained, self._breach = self._rules is not None, 0.0
         self.use(program)
 
     def use(self, program: Program) -> None:
@@ -101,10 +105,18 @@ class Solver:
         return system.gram + self._quadratic[0], system.moment + self._quadratic[1]
 
     def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:
-        return bool(active_set.minimise(gram, moment, self.table, tolerance)[1])
+        if self._rules is None:
+            return bool(active_set.minimise(gram, moment, self.table, tolerance)[1])
+        layout, size = self.layout, self._size
+        rules = inequalities.of_bases(layout.bases, list(map(len, self.tables)), layout.plain)
+        assert rules is not None
+        self._breach = minimise_within(gram, moment, self.table, layout.start, rules, size)
+        return self._breach <= _PRECISION * size
 
     def _unmet(self, gram: Array, moment: Array) -> float:
         """The largest scaled gradient that a generator of the table could still follow."""
+        if self._rules is not None:
+            return self._breach
         return float(active_set.largest_violation(gram, moment, self.table))
 
     def fitted(self, table: Array, reduced: Reduced) -> tuple[Array, Array, Array]:
@@ -118,7 +130,7 @@ class Solver:
     def step(self, working: Working) -> Solution:
         """Minimise the quadratic model plus the penalties, until no generator is violated."""
         problem, layout, size = self.problem, self.layout, working.size(working.target)
-        tolerance, scale = 1e-13 * size, size
+        tolerance, scale, self._size = 1e-13 * size, size, size
         # The floor keeps rounding in rows of no weight from looking like a violation.
         floor = 1e-8 * working.mean_weight * problem.n / problem.total_weight
         given = problem.weights, None if problem.loss.quadratic else working.weight, floor

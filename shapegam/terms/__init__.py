@@ -6,13 +6,16 @@ from shapegam.terms.exact_curve import ExactCurveTerm
 from shapegam.terms.factor import FactorTerm
 from shapegam.terms.planes import PlanesTerm
 from shapegam.terms.smooth_curve import CurveTerm
+from shapegam.terms.surface import PairTerm, SurfaceTerm
 
 __all__ = ["TERMS", "Effect", "Term"]
 
-# The formula reader picks among these four. A key that is one word is a function of formulas.
+# The formula reader picks among these. A key that is one word is a function of formulas.
 TERMS: dict[str, type[Term]] = {
     "smooth curve": CurveTerm,
     "exact curve": ExactCurveTerm,
     "joint planes": PlanesTerm,
     "whole factor": FactorTerm,
+    "grid surface": SurfaceTerm,
+    "found pair": PairTerm,
 }

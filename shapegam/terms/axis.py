@@ -30,6 +30,15 @@ class Axis:
         """x in the rows that play a part."""
         return self.x if self.by is None else self.x[self.by != 0]
 
+    @cached_property
+    def margins(self) -> list["Axis"]:
+        """An axis for each argument."""
+        if self.x.ndim == 1:
+            return [self]
+        columns = np.ascontiguousarray(self.x.T)
+        columns.flags.writeable = False  # as any x is, so that one compiled kernel serves
+        return [replace(self, x=column) for column in columns]
+
     def distinct(self) -> Array:
         """The sorted distinct values; each group of near ties is its smallest member."""
         ordered = np.sort(self.present)

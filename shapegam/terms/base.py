@@ -1,6 +1,6 @@
 """What the layers above ask of a term, and of the basis in which they fit it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
@@ -98,6 +98,10 @@ class Basis(Penalised):
         """The basis with the prior that suits the log likelihood moment'c - c'(precision)c / 2."""
         raise NotImplementedError
 
+    def coarse(self, weights: Array, nobs: int) -> "Basis | None":
+        """A few free values, with `directions`, that stand for it in a test; None for bins of x."""
+        return None
+
     def unit_ball(self, weights: Array) -> UnitBall:
         """For the sup-norm penalty."""
         raise NotImplementedError
@@ -171,6 +175,9 @@ class Term:
     may_escape: bool = False  # to `s`, where nothing on the menu fits
     columns: tuple[int, ...] = ()  # parametric ones that are kept or dropped with it
     flat_beyond: bool = False  # its knots, in other rows
+    shapes: tuple[str, ...] = ()  # along each argument, if they can differ
+    hosts: tuple[int | None, ...] = ()  # the terms that hold those arguments' main effects
+    pairable: bool = False  # the data may add its interactions with others
 
     ordered: ClassVar[bool] = True  # its argument is one number, along which it has a trend
     counts_repeats: ClassVar[bool] = True  # else repeated rows are written out for it
@@ -195,6 +202,10 @@ class Term:
     def smooth_basis(self, shape: str, weights: Array, nobs: int, curves: int) -> Basis | None:
         """Its basis in a smooth fit of so many curves, or None if `stand_in` takes its place."""
         return Basis(self, SHAPES[shape])
+
+    def beside(self, own: Basis, bases: Mapping[int, Any], weights: Array, nobs: int) -> Basis:
+        """Its smooth basis, given those of the other terms by their numbers."""
+        return own
 
     def final_basis(self, shape: str, tuning: Tuning) -> Basis | None:
         """Its basis in the fit that users get, or None if its `columns` are all that it needs."""

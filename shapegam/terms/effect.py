@@ -44,6 +44,14 @@ class Effect:
         """
         return None
 
+    def bends(self, shape: Shape) -> bool:
+        """Whether its intervals need draws."""
+        return self.cone(shape) is not None
+
+    def among(self, shapes: Sequence[Shape]) -> Self:
+        """The same effect in a model whose terms have these shapes."""
+        return self
+
     def continued(
         self, draws: Array, shape: Shape, noise: Array, seen: float
     ) -> tuple["Effect", Array]:
@@ -68,6 +76,14 @@ class Effect:
     def nearest_shape(self, menu: Sequence[str], negligible: float) -> tuple[str, float]:
         """The shape on the menu that it breaks least, and by what share of its variation."""
         return menu[0 if np.ptp(self.values) <= negligible else -1], 0.0
+
+    def named(self, shape: str) -> str:
+        """Its shape as users see it, given the one in the pattern."""
+        return shape
+
+    def supported(self, x: Array) -> Array:
+        """Whether training rows lie near each x, as far as it knows."""
+        return np.ones(len(x), dtype=bool)
 
     @property
     def places(self) -> Array | None:

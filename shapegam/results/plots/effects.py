@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib.colors
 import matplotlib.dates
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from shapegam.errors import InputError, listing, suggestion
 from shapegam.formula.features import Feature
 from shapegam.results.intervals import coefficient_table
+from shapegam.results.plots.contours import SIDE, contours
 from shapegam.results.plots.data import Data, rug
 from shapegam.results.plots.figures import FAINT, GROUP_COLOURS, INK, panels, text, thinned
 from shapegam.results.plots.heights import Heights, whole
@@ -39,12 +39,16 @@ def _name_places(axes: Any, names: Sequence[Any]) -> None:
     axes.set_xlim(-margin, len(names) - 1 + margin)
 
 
-def _mark_axis(axes: Any, feature: Feature) -> None:
-    axes.set_xlabel(text(feature.label) + (" (days)" if feature.kind == "duration" else ""))
+def _mark_axis(side: Any, feature: Feature) -> None:
+    side.set_label_text(text(feature.label) + (" (days)" if feature.kind == "duration" else ""))
     if feature.kind == "date":  # matplotlib too counts days from 1970
         locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7)
         formatter = matplotlib.dates.ConciseDateFormatter(locator)
-        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
+        side.set(major_locator=locator, major_formatter=formatter)
+    elif not feature.levels and side.axis_name == "x":
+        longest = max(len(f"{tick:g}") for tick in side.get_majorticklocs())
+        if longest > 4:  # such labels would run into each other
+            side.get_major_locator().set_params(nbins=24 // longest)
 
 
 def _points(axes: Any, x: Array, values: Array, colour: str) -> Any:
@@ -157,7 +161,7 @@ class Painter:
             axes.legend(lines, map(text, panel.subjects), title=text(panel.legend), **look)
         if levels:
             _name_places(axes, levels)
-        _mark_axis(axes, shown.axis)
+        _mark_axis(axes.xaxis, shown.axis)
         self._finish(axes, panel, _is_wide(panel, heights))
 
     def coefficients(self, panel: Panel, axes: Any) -> None:
@@ -179,7 +183,7 @@ class Painter:
         """A term's first two variables, with any others at their median."""
         model, j = self.heights.model, panel.number
         extent = model.effects[j].extent  # type: ignore[attr-defined]
-        sides = np.meshgrid(*(np.linspace(x.min(), x.max(), 60) for x in extent.T[:2]))
+        sides = np.meshgrid(*(np.linspace(x.min(), x.max(), SIDE) for x in extent.T[:2]))
         grid = np.tile(extent[1], (sides[0].size, 1))
         grid[:, 0], grid[:, 1] = sides[0].ravel(), sides[1].ravel()
         heights = model.effects[j](grid)
@@ -187,19 +191,20 @@ class Painter:
             eta = np.repeat(self.heights.statistics.average_link[:, None], len(grid), axis=1)
             eta[panel.output] += heights
             heights = model.loss.mean(eta)[panel.output]
-        levels = np.unique(np.quantile(heights, np.linspace(0, 1, 11)))
-        levels = levels if len(levels) > 1 else levels + np.array([-1.0, 1.0])
-        norm = matplotlib.colors.BoundaryNorm(levels, 220)
-        filled = axes.contourf(*sides, heights.reshape(60, 60), levels, cmap="Blues", norm=norm)
-        bar = axes.figure.colorbar(filled, ax=axes, format="%.2g")
+        near = model.effects[j].supported(grid)
+        bar = contours(axes, sides, heights, near, self.heights.style.scale == "link")
         bar.set_label(text(self._quantity(panel.output)), fontsize=9)
         if self.data is not None:
             problem = self.data.frame.problem
             points = problem.terms[j].axis.x[thinned(problem.n), :2]
-            axes.plot(*points.T, ".", color="black", ms=1.5, alpha=0.5)
-        axes.set_title(text(panel.title), fontsize=10)
-        names = [text(model.spec.features[f].label) for f in model.spec.terms[j].features]
-        axes.set(xlabel=names[0], ylabel=names[1])
+            axes.plot(*points.T, ".", color="black", ms=1.5, alpha=0.3, mew=0)
+        axes.set_title(text(textwrap.fill(panel.title, 32)), fontsize=10)
+        for side, f in zip((axes.xaxis, axes.yaxis), model.spec.terms[j].features, strict=False):
+            _mark_axis(side, feature := model.spec.features[f])
+            if feature.levels:
+                side.set_ticks(
+                    range(len(feature.levels)), list(map(text, map(str, feature.levels)))
+                )
 
     def figure(self, terms: str | Sequence[str] | None) -> Figure:
         """Draw the chosen terms."""

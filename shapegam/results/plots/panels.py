@@ -38,6 +38,16 @@ def _meaning(model: Model, j: int) -> str:
     return SHAPES[model.pattern[j]].meaning + (" (discovered)" if discovered else "")
 
 
+def _joint_meaning(model: Model, j: int) -> str:
+    term = model.spec.terms[j]
+    if not term.shapes:
+        return f"jointly {_meaning(model, j)}"
+    if any(host is not None and host in model.live for host in term.hosts):
+        return "interaction (discovered)" if term.function == "pairs" else "interaction"
+    along = zip(term.shapes, (model.spec.features[f].label for f in term.features), strict=True)
+    return "; ".join(f"{SHAPES[s].meaning} in {x}" for s, x in along if s != "s") or "smooth"
+
+
 def _of_terms(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict[str, Panel]:
     spec, found = model.spec, {}
     groups: dict[str, dict[str, int]] = {}
@@ -48,7 +58,7 @@ def _of_terms(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict[
             _meaning(model, j),
         )
         if picture == "contours":
-            title = f"{term.label}: jointly {meaning}"
+            title = f"{term.label}: {_joint_meaning(model, j)}"
             found[term.label] = Panel(picture, title, term.output, live, number=j)
         if picture != "line":
             continue

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import patsy
 from scipy import sparse
 
 from shapegam.errors import InputError, ShapeGAMWarning, listing, warn
@@ -18,6 +19,7 @@ from shapegam.terms.effect import Effect
 
 _LONGEST_LIST = 2_000  # numbers; more are packed, which is far smaller and faster
 _TRANSFORMS = {name: function.__patsy_stateful_transform__ for name, function in TRANSFORMS.items()}
+_TRANSFORMS["te"] = patsy.te.__patsy_stateful_transform__  # the first release's formulas had it
 
 
 def encode(value: Any) -> Any:

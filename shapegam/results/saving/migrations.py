@@ -98,6 +98,9 @@ def _add_answers(model: Record, inference: Record) -> None:
     _add_shares(model["spec"], ranges[:, 1])
     _add_extents(model, ranges)
     inference |= {"factors": [], "scatter": None}
+    model["pairs"], model["options"]["most_pairs"] = [], 0
+    for term in model["spec"]["terms"]:
+        term |= {"shapes": [], "hosts": []}
     if posterior := inference["posterior"]:
         covariance, loadings = (decode(posterior.pop(k), {}) for k in ("covariance", "loadings"))
         scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))

@@ -6,6 +6,7 @@ is not listed is not saved. Changing a listed field is a new `VERSION`, with a m
 """
 
 from shapegam.fitting.estimate import Options
+from shapegam.fitting.pairs import Pair
 from shapegam.formula.features import Feature
 from shapegam.formula.spec import Block, ShapeTerm, Spec
 from shapegam.inference.factor_tests import FactorTest
@@ -19,17 +20,18 @@ from shapegam.results.model import Model
 from shapegam.selection.choose import Choice, Margin
 from shapegam.terms.curve import Curve
 from shapegam.terms.effect import Effect
+from shapegam.terms.grid import Grid, Side
 from shapegam.terms.planes import Planes
 from shapegam.terms.priors import Likelihood
 
 VERSION = 4
 
 _MODEL = """spec family=loss options labels=pattern beta curves=effects aliased deviance objective
-    nobs incomplete unweighted converged violation choice notes penalty extents"""
+    nobs incomplete unweighted converged violation choice notes penalty extents pairs"""
 _SPEC = """formula response classes outputs features blocks terms offsets dotted weights groups
     smooth freq_weights trials lacking unnamed"""
 _TERM = """kind label function features menu by level centred output extrapolate columns smooth
-    knots sp may_escape"""
+    knots sp may_escape shapes hosts"""
 _CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
     margins misfits undecided mixed twins"""
 _POSTERIOR = """beta curves=effects likelihoods knot_rows seen shift root own
@@ -42,10 +44,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Feature": (Feature, "expression kind levels fill shares"),
     "Block": (Block, "term names features contrasts indicator sparse"),
     "ShapeTerm": (ShapeTerm, _TERM),
-    "Options": (Options, "method alpha solver time_limit cov_type"),
+    "Options": (Options, "method alpha solver time_limit cov_type most_pairs"),
     "Nothing": (Effect, ""),
     "Curve": (Curve, "knots values stepped"),
     "Planes": (Planes, "knots values slopes sign edf box=extent"),
+    "Grid": (Grid, "knots values sides near"),
+    "Side": (Side, "knots shares shape host follows flat"),
+    "Pair": (Pair, "curves p_value strength"),
     "Choice": (Choice, _CHOICE),
     "Margin": (Margin, "runner_up margin dispersion"),
     "Stored": (Stored, "statistics posterior tests factors scatter"),

@@ -105,7 +105,7 @@ class Predictor:
         else:
             table = effect.table([each.feature.label for each in features], (), term.extrapolate)
             if table["kind"] not in _EFFECTS:
-                raise _refusal(name, "its effect is neither a curve nor a set of planes")
+                raise _refusal(name, "its effect is no curve, surface or set of planes")
             sql = _EFFECTS[table["kind"]](self.engine, table, [each.number for each in features])
             sql = q.case([(f.missing, 0) for f in features if f.feature.fill is not None], sql)
         return sql if by is None or term.level is not None else q.multiply(sql, self._filled(by))
@@ -159,4 +159,20 @@ def _planes(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
     return engine.extreme(table["kind"] == "max_plane", planes)
 
 
-_EFFECTS = {"curve": _curve, "max_plane": _planes, "min_plane": _planes}
+def _surface(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
+    """Each row of the grid as a curve in z, times that row's hat in x; and the lines beyond."""
+    first, second = (np.unique(table[name][:-4]) for name in "xz")
+
+    def line(along: Node, knots: Array, values: Array, beyond: Any = (0.0, 0.0)) -> Node:
+        slopes = np.r_[beyond[0], np.diff(values) / np.diff(knots), beyond[1]]
+        lines = np.c_[np.append(values[0], values), slopes][:, :, None]
+        return Pieces(along, knots, np.append(knots[0], knots), lines).times(engine, np.ones(1))
+
+    rows = zip(np.eye(len(first)), table["value"][:-4].reshape(len(first), -1), strict=True)
+    parts = [q.multiply(line(x[0], first, hat), line(x[1], second, row)) for hat, row in rows]
+    edges = zip(x, (first, second), table["slope"][-4:].reshape(2, 2), strict=True)
+    parts += [line(own, knots[[0, -1]], np.zeros(2), slopes) for own, knots, slopes in edges]
+    return q.total(parts)
+
+
+_EFFECTS = {"curve": _curve, "surface": _surface, "max_plane": _planes, "min_plane": _planes}

@@ -1,0 +1,86 @@
+"""Score tests of a few free directions, added to a smooth fit.
+
+The scores of the new coefficients are taken net of all that the fit can follow under its priors.
+Their variance is then the Schur complement of the penalised information, which also allows for
+what the smoothing left unfitted.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shapegam.kernels import generators as gen
+from shapegam.noise.information import Information
+from shapegam.noise.scaling import mixture_tail, rao_scott
+from shapegam.noise.variance import Noise
+from shapegam.solvers.program import Program, Solution
+from shapegam.support.arrays import Array, spans
+from shapegam.support.cholesky import invert
+
+_DEGREES = 1, 2, np.inf  # a simple effect is lost among many directions, so each set is tried
+
+
+class AddedTerms:
+    """Each added basis has `directions`. They may stand in for the fit's basis `replaced`."""
+
+    def __init__(
+        self, program: Program, solution: Solution, added: Sequence[Any], replaced: int = -1
+    ) -> None:
+        tables, count = (*solution.tables, *[None] * len(added)), len(program.bases)
+        larger = replace(program, bases=(*program.bases, *added))
+        self.info = info = Information(larger, replace(solution, tables=tables))
+        layout, coef, kept = info.layout, info.table[:, gen.COEF].copy(), info.used.copy()
+        kept[layout.start[count] :] = False
+        if replaced >= 0:  # bar its level
+            coef[layout.slots(replaced)][1:], kept[layout.slots(replaced)][1:] = 0.0, False
+        values, self._degrees = zip(*(basis.directions() for basis in added), strict=True)
+        self._own = spans(map(len, values))
+        mix = np.zeros((self._own[-1].stop, len(coef)))
+        for b, (own, each) in enumerate(zip(self._own, values, strict=True), count):
+            mix[own, layout.slots(b)][:, 1:] = np.diff(each, axis=1)
+        whole = mix @ info.penalised
+        self._norms = np.sqrt(np.sum(whole * mix, axis=1) + 1e-100)
+        mix[:, kept] -= whole[:, kept] @ invert(info.penalised[np.ix_(kept, kept)])
+        self._mix = mix / self._norms[:, None]
+        self._information = whole / self._norms[:, None] @ self._mix.T
+        self._score = self._mix @ (info.system.moment + info.pull - info.penalised @ coef)
+
+    def _axes(self, among: Array, net_of: Array) -> Array:
+        """Mixes of some directions that have unit information, bar any that the rows cannot see."""
+        rows = np.eye(len(self._score))[among] if len(among) else net_of[:0]
+        rows -= rows @ self._information @ net_of.T @ net_of
+        spectrum, axes = np.linalg.eigh(rows @ self._information @ rows.T)
+        seen = spectrum > 1e-8
+        return (axes[:, seen] / np.sqrt(spectrum[seen])).T @ rows
+
+    def _sets(self, a: int) -> list[Array]:
+        """The nested sets of basis a's directions, each net of those of degree 0."""
+        places, degrees = np.arange(len(self._score))[self._own[a]], self._degrees[a]
+        held = self._axes(places[degrees == 0], np.zeros((0, len(self._score))))
+        tops = np.unique(np.minimum(_DEGREES, degrees.max()))
+        sets = (self._axes(places[(degrees > 0) & (degrees <= top)], held) for top in tops)
+        return [axes for axes in sets if len(axes)]
+
+    def p_value(self, a: int, noise: Noise, quickly: bool = False) -> float:
+        """Whether basis a adds anything; `quickly` as if the noise were even."""
+        found = []
+        for axes in self._sets(a):
+            gain = float(np.sum((axes @ self._score) ** 2))
+            if quickly or not noise.verdict.robust:
+                found.append(mixture_tail(gain / noise.overall, np.array([len(axes)]), noise.df))
+            else:
+                values = axes @ self._mix @ self.info.to_values.T
+                rows = self.info.layout.rows.directions(values, self.info.system.reduced)
+                found.append(rao_scott(gain, len(axes), noise.along(rows), pooled=True)[1])
+        measured = [p for p in found if not np.isnan(p)]
+        return min(min(measured) * len(measured), 1.0) if measured else np.nan if found else 1.0
+
+    def include(self, a: int) -> None:
+        """Let the model hold basis a too."""
+        axes = self._axes(np.arange(len(self._score))[self._own[a]], self._information[:0])
+        shared = axes @ self._information
+        self._score = self._score - shared.T @ (axes @ self._score)
+        self._mix = self._mix - shared.T @ (axes @ self._mix)
+        self._information = self._information - shared.T @ shared

@@ -1,0 +1,42 @@
+"""A least-squares step whose surfaces must keep their shapes."""
+
+import numpy as np
+from scipy import sparse
+
+from shapegam.kernels import generators as gen
+from shapegam.kernels.inequalities import pushes
+from shapegam.support.arrays import Array
+from shapegam.support.cholesky import invert
+from shapegam.terms.inequalities import Inequalities
+
+# Rules are met with this much to spare, in the units of the fit, so that rounding breaks none.
+_SPARE = 1e-9
+
+
+def minimise_within(
+    gram: Array, moment: Array, table: Array, start: Array, rules: Inequalities, size: float
+) -> float:
+    """Minimise c'Gc/2 - m'c under the table's signs and the rules on the slots' values.
+
+    Writes the coefficients into the table, and returns the largest breach, in standard errors.
+    `size` is the norm of the response.
+    """
+    used = np.flatnonzero(gen.in_use(table) & (np.diag(gram) > 0))
+    signs, inverse = table[used, gen.SIGN], invert(gram[np.ix_(used, used)])
+    # A difference does not see the centring, which would make this matrix dense.
+    to_values = sparse.csr_array(gen.value_matrix(table, start, np.zeros(len(table)))[:, used])
+    own = Inequalities(rules.forms @ to_values, rules.groups, rules.hosts)
+    signed, count = np.flatnonzero(signs), own.forms.shape[0]
+    own = own.with_singles(sparse.diags_array(signs, format="csr")[signed])
+    moved = own.forms @ inverse
+    covariance, coef = own.forms @ moved.T, inverse @ moment[used]
+    coef += inverse @ (moment[used] - gram[np.ix_(used, used)] @ coef)
+    errors = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    spare = _SPARE * size * errors * (np.arange(len(errors)) < count)
+    covariance, tolerance = np.ascontiguousarray(covariance), _SPARE * size / 100
+    push = pushes(covariance, (own.forms @ coef - spare)[None], own.groups, tolerance)[0]
+    coef += push @ moved
+    coef[signed[(push[count:] > 0) | (signs[signed] * coef[signed] < 0)]] = 0.0
+    table[:, gen.COEF] = 0.0
+    table[used, gen.COEF] = coef
+    return float(np.max(-own.slack(own.forms @ coef) / own.slack(errors), initial=0.0))
