@@ -57,7 +57,7 @@ def square_root(matrix: Array) -> Array:
 def definite(matrix: Array, like: Array | None = None) -> Array:
     """A matrix that rounding, or knots without rows, left semidefinite, made definite."""
     diagonal = np.diag(matrix if like is None else like)
-    padding = np.maximum(diagonal, 1e-9 * abs(diagonal.max())) + 1e-50
+    padding = np.maximum(diagonal, 1e-6 * abs(diagonal.max())) + 1e-50
     for jitter in (1e-8, 1e-6, 1e-4, 1e-2):
         with suppress(SolverError):
             cholesky(matrix, [jitter * padding])

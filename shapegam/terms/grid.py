@@ -72,9 +72,11 @@ class Grid(Effect):
         """The four slopes beyond: the mean at the edge, or the nearest that a bend allows."""
         found = []
         for a, side in enumerate(self.sides):
-            slopes, bend = self._slopes(values, a), SHAPES[side.shape].bend
+            slopes, shape = self._slopes(values, a), SHAPES[side.shape]
+            sign, bend = shape.slope, shape.bend
             for edge, outward in ((slopes[0], -bend), (slopes[-1], bend)):
                 mean = self.sides[1 - a].shares @ edge
+                mean = np.where(sign * mean < 0, 0.0, mean)
                 slope = outward * (outward * edge).max(axis=0) if abs(bend) == 1 else mean
                 found.append(0 * slope if side.flat else slope)
         return np.array(found)

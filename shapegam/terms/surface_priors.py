@@ -8,11 +8,10 @@ point, which sends those of useless kinds towards zero. docs/surfaces.md gives t
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from shapegam import constants as tuned
 from shapegam.support.arrays import Array
-from shapegam.support.cholesky import cholesky, invert
+from shapegam.support.cholesky import invert
 from shapegam.terms.grid import Side
 from shapegam.terms.priors import Prior
 from shapegam.terms.warp import Warp
@@ -94,11 +93,14 @@ def learn_prior(sides: Sequence[Side], precision: Array, moment: Array) -> Prior
     the data do not ask for is yet not ruled out, so the covariance gives each some more. The mean
     is then set so that the fit stays that of the likeliest sizes.
     """
-    (roots, intricate), whiten = kinds(sides), cholesky(precision, [0.0]).T
-    y = solve_triangular(whiten, moment, trans="T", check_finite=False)
+    (roots, intricate), (spectrum, axes) = kinds(sides), np.linalg.eigh(precision)
+    kept = spectrum >= 1e-7 * spectrum[-1]  # cells without rows hold only rounding
+    whiten = (axes[:, kept] * np.sqrt(spectrum[kept])).T
+    y = whiten @ moment / spectrum[kept]
     # Data with next to no noise are treated as slightly noisy, which keeps the sums in range.
     dimming = min(1.0, _CLEAREST / max(y @ y, 1.0))
-    y, seen = y * dimming**0.5, [dimming**0.5 * whiten @ root for root in roots]
+    y, whiten = y * dimming**0.5, whiten * dimming**0.5
+    seen = [whiten @ root for root in roots]
     parts, eye = np.array([(each @ each.T).ravel() for each in seen]), np.eye(len(y))
     whole = np.hstack(seen)
     starts = np.cumsum([0, *(root.shape[1] for root in roots[:-1])])
@@ -115,4 +117,4 @@ def learn_prior(sides: Sequence[Side], precision: Array, moment: Array) -> Prior
             sizes = np.minimum(sizes + tuned.LEAST_KIND_DF / expected, 10 * (y @ y + 1) / reach)
     estimate = np.hstack(roots) @ (np.repeat(sizes, np.diff([*starts, len(pulls)])) * pulls)
     covariance = _covariance(roots, sizes + tuned.DOUBTED_KIND_DF / expected, dimming * precision)
-    return Prior(estimate - covariance @ (dimming * (moment - precision @ estimate)), covariance)
+    return Prior(estimate - covariance @ ((y - whiten @ estimate) @ whiten), covariance)

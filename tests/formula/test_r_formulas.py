@@ -37,7 +37,7 @@ def test_the_design_is_rs(right, tmp_path):
         "I(k // 2) + I(t * 1_000)",
         "I(a - a.values.mean())",
         "I((a > 0) & (b > 0)) + I(~f)",
-        "te(cr(a, df=3), cr(b, df=3)) - 1",
+        "cr(a, df=3):cr(b, df=3) - 1",
         "np.maximum(a, b) + np.where(f, a, 0)",
     ],
 )
@@ -81,7 +81,6 @@ def test_cbind_counts_successes_and_failures(table, tmp_path):
     [
         ("y ~ a + (1 | g)", {}, "no random effects"),
         ("y ~ a + (b | g)", {}, "no random effects"),
-        ("y ~ te(a, b)", {}, "not a surface"),
         ("y ~ np.maximum(a, b, t)", {}, r"pmax\(a, b, c\)"),
         ("y ~ np.log(t, k)", {}, r"log\(x, 2\)"),
         ("y ~ np.exp(a, out=b)", {}, "further argument"),

@@ -97,7 +97,8 @@ TERM_LIST = """cvx(a); inc(b, smooth=False); cvx(a, smooth=False); s(a, extrapol
     inc(log(t), smooth=False); auto(r); inc(k, smooth=False); g; g*h; g/r; o:r; flag:t; r:t;
     C(k); C(g, Sum); C(g, Helmert):h; C(k, Poly); C(o, Diff)*r; relevel(g, "r"); day; wait;
     offset(log(t)); poly(r, 3); ns(r, 3):h; ns(r, df=2):poly(t, 2); bs(r, df=5);
-    ifelse(r > 0, t, k); scale(t); is.na(t)"""
+    ifelse(r > 0, t, k); scale(t); is.na(t); te(cvx(a), inc(b)); te(day, o, by=h);
+    s(a, b, extrapolate="flat"); te(a, b, by=t)"""
 TERM_LIST = [term.strip() for term in TERM_LIST.split(";")]
 
 
@@ -344,7 +345,6 @@ def double(x):
         ("y ~ b:a.rank()", r"term b:a.rank\(\) .* all the rows"),
         ("y ~ I(g.str.upper() == 'P')", r"of g.str.upper\(\)"),
         ("y ~ I(g > 'p')", "order of text"),
-        ("y ~ te(cr(a, df=3), cr(b, df=3))", r"of cr\(a, df=3\)"),
         ("y ~ np.nan_to_num(a, nan=2)", "without options"),
         ("y ~ inc(wait)", r"term inc\(wait\) .*duration_unit="),
         ("day ~ a", "day is a date.*type='link'"),

@@ -34,6 +34,8 @@ models = {
     "estimated": sg.fit("rings ~ inc(length, knots=6)", abalone, family="negative_binomial"),
     "multinomial": sg.fit("sex ~ s(length, knots=5)", abalone, family="multinomial"),
     "joint": sg.fit("rings ~ ccv(length, weight_shell)", abalone[:30]),
+    "surface": sg.fit("rings ~ te(inc(length), weight_shell, knots=4)", abalone),
+    "pairs": sg.fit("rings ~ s(length, knots=4) + inc(weight_shell, knots=4) + pairs()", abalone),
     "factors": sg.fit("rings ~ auto(.)", abalone[["rings", "sex", "length"]]),
     "long_factor": long_factor(),
     "zeros": sg.fit("pmax(rings - 8, 0) ~ inc(length, knots=6)", abalone, family="tweedie"),
