@@ -50,6 +50,10 @@ class AllValues(Cone):
         return Curve(knots[last_of_its_place], values[last_of_its_place], self.by_steps)
 
     @property
+    def stepped(self) -> bool:
+        return self.by_steps
+
+    @property
     def isotonic(self) -> bool:
         return self.shape.monotone_only and self.term.axis.by is None
 
@@ -66,13 +70,18 @@ class AllValues(Cone):
         prior, cost, sides = axis.totals(weights, 2), float(self.weight(Lasso)), self._sides
         mass = prior if fisher is None else axis.totals(fisher[k, k], 2) + floor * prior
         mass = mass + ridge * prior
+        if (pinned := self.at_zero(axis.values, self.stepped)) is not None:
+            # A generator's spread is then within a factor of 2 of its size about the zero.
+            mass = mass + mass.sum() * np.clip(pinned, 0, 1)
         kind, sign = next(iter(sides)), self.shape.slope if self.by_steps else self.shape.bend
 
         def refine(table: Array, values: Array, residual: Array, tolerance: float) -> Any:
             pull = axis.totals(residual[k])
             if ridge:
                 pull -= ridge * prior * self.effect(table, values)(axis.values)
-            if axis.centred:
+            if pinned is not None:
+                pull -= pinned * pull.sum()
+            elif axis.centred:
                 pull -= prior * (pull.sum() / (prior.sum() or 1.0))
             right, left = np.zeros((2, len(pull)))
             for gains, (side, allowed) in zip((right, left), sides.items(), strict=True):
@@ -91,6 +100,8 @@ class AllValues(Cone):
         axis = self.term.axis
         pull, mass = axis.totals(score[self.term.output]), axis.totals(weights, 2)
         start, share, largest = np.array([0, len(pull)]), axis.centred * mass / mass.sum(), 0.0
+        if (pinned := self.at_zero(axis.values, self.stepped)) is not None:
+            share = pinned
         for kind, sign in self._sides.items():
             table = gen.new_table(axis.values, kind, sign)
             if kind == gen.RIGHT:

@@ -1,7 +1,7 @@
 """Functions of one variable that are straight, or level, between knots."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from shapegam.support.arrays import Array
 from shapegam.terms.base import Hats
 from shapegam.terms.continuation import between_and_beyond
 from shapegam.terms.effect import Effect
-from shapegam.terms.penalties import Lasso
+from shapegam.terms.penalties import Lasso, Masses
 from shapegam.terms.shapes import SHAPES, Shape
 
 _NO_LASSO = Lasso(0.0)
@@ -118,10 +118,12 @@ class Cone(Hats):
 
     A convex curve is a line plus hinges with coefficients from 0 up, and a rising one is a
     constant plus such steps. `steps` makes them the generators of an unconstrained curve too.
+    Only a `final` one heeds a `zero_at` that is no constraint, so no shape or prior depends on it.
     """
 
     knots: Array
     steps: bool = False
+    final: bool = field(default=False, kw_only=True)
 
     @property
     def by_steps(self) -> bool:
@@ -132,6 +134,35 @@ class Cone(Hats):
         free = not self.term.axis.centred and self.shape.name != "zero"
         lasso = self.penalties.get(Lasso, _NO_LASSO)
         return _generators(self.knots, self.shape, self.by_steps, lasso, free)
+
+    def curve(self, knots: Array, values: Array, stepped: bool = False) -> Curve:
+        """The function with these values."""
+        return Curve(knots, values, stepped)
+
+    def zeroed(self) -> "Cone":
+        axis = self.term.axis
+        return self if axis.zero_at is None or axis.bound else replace(self, final=True)
+
+    def at_zero(self, knots: Array, stepped: bool = False) -> Array | None:
+        """Each knot's part in the value that `zero_at` fixes, or None if the mean is fixed."""
+        axis = self.term.axis
+        if axis.zero_at is None or not (axis.bound or self.final):
+            return None
+        x = np.clip(axis.zero_at, *knots[[0, -1]]) if self.term.flat_beyond else axis.zero_at
+        # A table may list a place twice, and the curve takes its value from the later.
+        kept = np.flatnonzero(np.append(knots[1:] > knots[:-1], True))
+        slots, sizes = self.curve(knots[kept], knots[kept], stepped).entries(np.array([x]))
+        return np.bincount(kept[slots.ravel()], sizes.ravel(), len(knots))
+
+    @property
+    def stepped(self) -> bool:
+        """Whether its curves are level between their knots."""
+        return False
+
+    def place(self, table: Array, weights: Array, positions: Array) -> Masses:
+        masses = super().place(table, weights, positions)
+        share = self.at_zero(table[:, gen.KNOT], self.stepped)
+        return masses if share is None else Masses(masses.bands, share)
 
 
 def _generators(knots: Array, shape: Shape, by_steps: bool, lasso: Lasso, free: bool) -> Array:

@@ -16,7 +16,7 @@ class ExactCurveTerm(CurveTerm):
     def final_basis(self, shape: str, tuning: Tuning) -> Basis:
         if shape == "s":
             return tuning.basis_of(self)
-        return replace(self.exact_basis(shape), overall=self.axis.shared)  # type: ignore[call-arg]
+        return replace(self.exact_basis(shape), overall=self.axis.shared).zeroed()  # type: ignore[call-arg]
 
     def candidate(self, coarse: bool = False) -> Candidate:
         return CurveTerm(**vars(self)) if coarse else self

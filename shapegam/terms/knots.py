@@ -21,7 +21,7 @@ from shapegam.kernels import hats
 from shapegam.support.arrays import Array, evenly_ranked
 from shapegam.support.cholesky import cholesky
 from shapegam.terms import priors
-from shapegam.terms.axis import Axis
+from shapegam.terms.axis import TIE_TOLERANCE, Axis
 from shapegam.terms.base import Basis, UnitBall
 from shapegam.terms.curve import Cone, Curve
 from shapegam.terms.effect import Effect
@@ -72,6 +72,30 @@ def _gaps_filled(knots: Array, values: Array) -> Array:
     return np.unique(np.concatenate(more))
 
 
+def with_knot(knots: Array, place: float) -> Array:
+    """With a knot there. An inner one that is much nearer than its neighbours gives way."""
+    k = int(np.abs(knots - place).argmin())
+    inner = 0 < k < len(knots) - 1
+    near = np.diff(knots[k - 1 : k + 2]).min() / 4 if inner else TIE_TOLERANCE * np.ptp(knots)
+    return np.union1d(np.delete(knots, k) if abs(knots[k] - place) <= near else knots, [place])
+
+
+def through_zero(axis: Axis, knots: Array, bridged: bool = False) -> Array:
+    """With a knot at a `zero_at` that is a constraint, and if `bridged` more on the way there."""
+    if not axis.bound or axis.zero_at is None:
+        return knots
+    end, more = np.clip(axis.zero_at, *knots[[0, -1]]), with_knot(knots, axis.zero_at)
+    if not bridged or axis.levels:
+        return more
+    pieces = min(np.ceil(abs(end - axis.zero_at) / (WIDE_GAP * np.ptp(more))), GAP_PIECES)
+    return np.union1d(more, np.linspace(end, axis.zero_at, int(pieces) + 1)[1:-1])
+
+
+def fixed_roughness(sp: float, weights: Array, knots: Array, span: float) -> Array:
+    """What multiplies the change of slope at each inner knot, in the penalty that `sp=` sets."""
+    return span * np.sqrt(sp * weights.sum() * 2 * span / (knots[2:] - knots[:-2]))
+
+
 class Knots(Cone):
     """A curve that is straight between fixed knots."""
 
@@ -79,7 +103,7 @@ class Knots(Cone):
         hats.locate(self.term.axis.x, np.array(self.knots), False, position)
 
     def effect(self, table: Array, values: Array, surface: Any = None) -> Curve:
-        return Curve(self.knots, values)
+        return self.curve(self.knots, values)
 
     @property
     def learns(self) -> bool:
@@ -93,12 +117,14 @@ class Knots(Cone):
         return table
 
     def with_pilot(self, precision: Array, signal: float) -> Basis:
-        return self._with_prior(priors.pilot_prior(self.knots, precision, signal), 1.0)
+        prior = priors.pilot_prior(self.knots, precision, signal, self.term.axis.period)
+        return self._with_prior(prior, 1.0)
 
     def with_learnt(
         self, precision: Array, moment: Array, excess: Array | None, dispersion: float
     ) -> Basis:
-        prior, likelihood = priors.learn_prior(self.knots, self.shape, precision, moment, excess)
+        data = precision, moment, excess
+        prior, likelihood = priors.learn_prior(self.knots, self.shape, *data, self.term.axis.period)
         return replace(self._with_prior(prior, dispersion), likelihood=likelihood)
 
     def _with_prior(self, prior: priors.Prior, dispersion: float) -> Basis:

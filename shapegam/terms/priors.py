@@ -15,6 +15,7 @@ from shapegam.kernels.averaging import explore, sample
 from shapegam.kernels.generators import EITHER
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import cholesky, definite
+from shapegam.terms import cycle_priors
 from shapegam.terms.shapes import SHAPES, Shape
 from shapegam.terms.warp import Warp
 
@@ -49,11 +50,15 @@ class Prior:
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """`y` is `whiten` times the increments, plus white noise. `shape` is the one fitted."""
+    """`y` is `whiten` times the increments, plus white noise. `shape` is the one fitted.
+
+    A cyclic curve has a `period`.
+    """
 
     whiten: Array
     y: Array
     shape: str
+    period: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,42 +135,85 @@ def _dictionary(scale: Array, shape: Shape, breadth: Breadth) -> tuple[Array, Ar
 
 def _beyond_trend(kind: _Kind, precision: Array) -> Array:
     """The kind's root without its part along the trend, scaled to a signal of one."""
-    pulled = precision @ kind.trend
-    root = kind.root - np.outer(kind.trend, pulled @ kind.root / (pulled @ kind.trend))
+    pulled, root = precision @ kind.trend, kind.root
+    if kind.trend.any():
+        root = root - np.outer(kind.trend, pulled @ root / (pulled @ kind.trend))
     return root / np.sqrt(max(np.vdot(root, precision @ root), 1e-300))
 
 
-def _floored(covariance: Array, precision: Array) -> Array:
+def _floored(covariance: Array, precision: Array, period: float) -> Array:
     """Add a trace of freedom to each increment, so that the inverse is well conditioned."""
+    if period:  # a part of the cycle may have no rows, and so no precision to measure a trace by
+        trace = 1e-5 / np.diag(precision).max() + 1e-10 * np.diag(covariance).max()
+        return covariance + trace * (np.eye(len(covariance)) - 1 / (len(covariance) + 1))
     return covariance + np.diag(1e-5 / np.diag(precision) + 1e-10 * np.diag(covariance))
 
 
-def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
+def _cyclic_kinds(phases: Array) -> list[_Kind]:
+    """A cycle has no trend."""
+    return [_Kind(np.zeros(len(r)), r, 1.0) for r in cycle_priors.random_functions(phases)]
+
+
+def pilot_prior(knots: Array, precision: Array, signal: float, period: float = 0.0) -> Prior:
     """A prior that needs no data: it leaves a curve a handful of degrees of freedom."""
     covariance = np.zeros(precision.shape)
-    for each in _scales(knots):
+    if period:
+        root = _beyond_trend(_cyclic_kinds(knots / period)[0], precision)
+        covariance += 4 * signal * root @ root.T  # as much as an open curve with its line
+    for each in () if period else _scales(knots):
         kind = _kinds(each)[0]
         root, trend = _beyond_trend(kind, precision), kind.trend
         line = 3 * np.outer(trend, trend) / (trend @ precision @ trend)
         covariance += signal * (root @ root.T + line)
-    return Prior(np.zeros(len(precision)), _floored(covariance, precision))
+    return Prior(np.zeros(len(precision)), _floored(covariance, precision, period))
 
 
 def _summed(weights: Array, values: Array) -> Array:
     return weights.ravel() @ values.reshape(weights.size, -1)
 
 
+def _open_models(
+    knots: Array, shape: Shape, breadth: Breadth
+) -> tuple[list[_Kind], Array, Array, Array]:
+    """The kinds, and the `_dictionary`."""
+    scales = [(scale, 1.0) for scale in _scales(knots)]
+    if breadth.end_odds:
+        unit = scales[0][0]
+        scales += [(root, breadth.end_odds) for root in (unit**0.5, 1 - (1 - unit) ** 0.5)]
+    kinds = [kind for scale, odds in scales for kind in _kinds(scale, odds)]
+    return kinds, *_dictionary(scales[0][0], shape, breadth)
+
+
+def _cyclic_models(
+    phases: Array, whiten: Array, breadth: Breadth
+) -> tuple[list[_Kind], Array, Array, Array]:
+    """The same for a cycle, where the features of a group have a mean signal of one.
+
+    They share one prior size. Sized by its own signal, one that no row sees would be huge.
+    """
+    groups = cycle_priors.features(phases, breadth.pieces)
+    sizes = np.array([len(group) for group in groups])
+    odds = np.full(len(groups), tuned.FEATURE_ODDS / len(groups))
+    odds[0] *= breadth.kink_odds
+    rows = np.vstack([g / np.sqrt(np.sum((g @ whiten.T) ** 2) / len(g) + 1e-100) for g in groups])
+    return (
+        _cyclic_kinds(phases),
+        rows,
+        np.full(len(rows), EITHER),
+        np.repeat(np.log(odds / sizes), sizes),
+    )
+
+
 class Models:
     """All the models of a curve, weighed by a likelihood."""
 
     def __init__(self, knots: Array, shape: Shape, data: Likelihood, breadth: Breadth) -> None:
-        scales = [(scale, 1.0) for scale in _scales(knots)]
-        if breadth.end_odds:
-            unit = scales[0][0]
-            scales += [(root, breadth.end_odds) for root in (unit**0.5, 1 - (1 - unit) ** 0.5)]
         self._data, whiten, y = data, data.whiten, data.y
-        self._kinds = [kind for scale, odds in scales for kind in _kinds(scale, odds)]
-        self._features, signs, odds = _dictionary(scales[0][0], shape, breadth)
+        self._kinds, self._features, signs, odds = (
+            _cyclic_models(knots / data.period, whiten, breadth)
+            if data.period
+            else _open_models(knots, shape, breadth)
+        )
         self._precision, signal = whiten.T @ whiten, max(y @ y - len(y), 0.0) + 4
         smallest, largest = min(tuned.SMOOTHEST * signal, 0.3), tuned.ROUGHEST * signal
         smallest *= breadth.smoothest
@@ -177,7 +225,8 @@ class Models:
             root = _beyond_trend(kind, self._precision)
             white_root, rows[0] = whiten @ root, whiten @ kind.trend
             spectrum, axes = np.linalg.eigh(white_root @ white_root.T)
-            slab = np.maximum(np.sum(rows[:-1] ** 2, axis=1), 1e-300) / (shares * signal)
+            own = 1.0 if data.period else np.maximum(np.sum(rows[:-1] ** 2, axis=1), 1e-300)
+            slab = own / (shares * signal)
             spectrum, given = np.maximum(spectrum, 0), (rows @ axes, slab, signs, odds)
             explored = explore(spectrum, self._sizes, *given)
             self._found.append(_Found(root, axes.T @ white_root, axes, spectrum, given, *explored))
@@ -199,7 +248,7 @@ class Models:
             covariance += sized.sum() * found.root @ found.root.T
             squares += _summed(weight, found.square)[1:]
         covariance += (features.T * squares) @ features
-        return estimate, _floored(covariance, self._precision)
+        return estimate, _floored(covariance, self._precision, self._data.period)
 
     def draws(self, noise: Array, widths: Array, rng: np.random.Generator) -> Array:
         """Increments (n, k), each from the posterior of a model drawn by its weight.
@@ -209,7 +258,7 @@ class Models:
         """
         count, totals = len(noise), np.cumsum(self._weights)
         picked = np.searchsorted(totals[:-1], (rng.permutation(count) + rng.random()) / count)
-        wiggles = rng.standard_normal((count, noise.shape[1] - 1)) * widths[:, None]
+        wiggles = rng.standard_normal((count, self._found[0].root.shape[1])) * widths[:, None]
         slabs = rng.standard_normal((count, self._weights.shape[2])) * widths[:, None]
         chances, result = rng.random(count), np.empty(noise.shape)
         for cell in np.unique(picked).tolist():
@@ -225,7 +274,12 @@ class Models:
 
 
 def learn_prior(
-    knots: Array, shape: Shape, precision: Array, moment: Array, excess: Array | None
+    knots: Array,
+    shape: Shape,
+    precision: Array,
+    moment: Array,
+    excess: Array | None,
+    period: float = 0.0,
 ) -> tuple[Prior, Likelihood]:
     """The normal prior that stands for the average over all the models, and what weighed them.
 
@@ -243,7 +297,7 @@ def learn_prior(
     y = solve_triangular(whiten, moment, trans="T", check_finite=False)
     # Data with next to no noise are treated as slightly noisy, which keeps the sums in range.
     dimming = min(1.0, _CLEAREST / max(y @ y, 1.0))
-    data = Likelihood(whiten * dimming**0.5, y * dimming**0.5, shape.name)
+    data = Likelihood(whiten * dimming**0.5, y * dimming**0.5, shape.name, period)
     estimate, covariance = Models(knots, shape, data, _FOR_FITS).average()
     pull = dimming * (stated[1] - stated[0] @ estimate)
     return Prior(estimate - covariance @ pull, covariance), data

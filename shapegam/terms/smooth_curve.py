@@ -10,7 +10,7 @@ from shapegam.terms.all_values import AllValues
 from shapegam.terms.base import Basis, Candidate
 from shapegam.terms.costs import Costs, shape_costs
 from shapegam.terms.curve import Curve
-from shapegam.terms.knots import Knots, smooth_knots
+from shapegam.terms.knots import Knots, fixed_roughness, smooth_knots, through_zero
 from shapegam.terms.penalties import Lasso, Roughness
 from shapegam.terms.shapes import SHAPES
 
@@ -19,17 +19,17 @@ class CurveTerm(Candidate):
     """Paths and AC/DC fit it exactly, since their own penalty says how it bends."""
 
     def flat(self) -> Curve:
-        ends = np.unique(self.axis.quantiles[[0, -1]])
+        ends = np.unique(through_zero(self.axis, self.axis.quantiles)[[0, -1]])
         return Curve(ends, np.zeros(len(ends)))
 
     def smooth_basis(self, shape: str, weights: Array, nobs: int, curves: int) -> Basis:
         knots = smooth_knots(self.axis, self.knots, nobs, curves)
+        knots = through_zero(self.axis, knots, bridged=self.knots is None)
         knots = knots[[0, -1]] if shape == "lin" else knots
         basis = Knots(self, SHAPES[shape], knots, overall=self.axis.shared)
         if self.sp is None or len(basis.knots) < 3:
             return basis
-        span = knots[-1] - knots[0]
-        root = span * np.sqrt(self.sp * weights.sum() * 2 * span / (knots[2:] - knots[:-2]))
+        root = fixed_roughness(self.sp, weights, knots, knots[-1] - knots[0])
         return basis.penalised(Roughness(root[:, None] * np.diff(np.eye(len(knots) - 1), axis=0)))
 
     def exact_basis(self, shape: str, nobs: int = 0) -> Basis:
@@ -43,7 +43,8 @@ class CurveTerm(Candidate):
 
     def coarse_knots(self, nobs: int) -> Array:
         count = min(round(COARSE_KNOTS[0] * nobs ** COARSE_KNOTS[1]), COARSE_RANGE[1])
-        return evenly_ranked(self.axis.quantiles, max(count, COARSE_RANGE[0]))
+        knots = evenly_ranked(self.axis.quantiles, max(count, COARSE_RANGE[0]))
+        return through_zero(self.axis, knots)
 
     def coarse_basis(self, shape: str, knots: Array) -> Basis:
         return Knots(self, SHAPES[shape], knots)
