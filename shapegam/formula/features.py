@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from shapegam.errors import InputError, ShapeGAMWarning, listing, suggestion, warn
 from shapegam.formula.column import Column, from_days, plain
 from shapegam.formula.expressions import Expression
+from shapegam.formula.special import Special, marked
 from shapegam.formula.table import Table
 from shapegam.support.arrays import Array
 
 MISSING_LEVEL = "(missing)"
 UNSEEN_RULES = "raise", "nan", "average"
 _LENIENT = UNSEEN_RULES[1:]
+_TO_SCORE = " To score such rows, predict with unseen='average' or unseen='nan'."
 
 _NUMBER_LIKE = re.compile(
     r"[(<>~≤≥=\"' ]*[-+−]?[$€£¥]?\s*[-−]?[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£¥)\"-]*"
@@ -30,7 +33,7 @@ class Feature:
     """`kind` is number, date, duration or factor; a factor is encoded by its place in `levels`.
 
     `fill` is what stands in for a missing value, where missing values have a coefficient. `shares`
-    are the levels' parts of the training rows' weight.
+    are the levels' parts of the training rows' weight. `special` codes are encoded as their marks.
     """
 
     expression: Expression
@@ -38,6 +41,7 @@ class Feature:
     levels: tuple[Any, ...] = ()
     fill: float | None = None
     shares: tuple[float, ...] = ()
+    special: Special | None = None
 
     @property
     def label(self) -> str:
@@ -54,6 +58,11 @@ class Feature:
                 f"{self.label} depends on all the rows at once, so it has no value for new rows. "
                 "Compute it as a column, or use center() or standardize()."
             )
+        if self.special:
+            rest, marks = without_codes(self.special, table)
+            if unseen not in _LENIENT:
+                self.special.check_known(marks, _TO_SCORE if unseen else "")
+            return np.where(marked(marks), marks, replace(self, special=None).encode(rest))
         if self.levels and unseen in _LENIENT and (odd := self._out_of_order(table)).any():
             codes = np.full(table.n, float(len(self.levels)))
             codes[~odd] = self.encode(table.take(~odd), unseen)
@@ -91,19 +100,43 @@ class Feature:
         codes = np.array([*known, np.nan])[column.codes()]
         if (codes < 0).any():
             level = column.levels[int(column.values[np.argmax(codes < 0)])]
-            advice = " To score such rows, predict with unseen='average' or unseen='nan'."
             raise InputError(
                 f"{self.label} has the level {level!r}, which the model does not know."
                 f"{suggestion(level, self.levels)} Its levels are {listing(self.levels)}."
-                f"{advice if unseen else ''}"
+                f"{_TO_SCORE if unseen else ''}"
             )
         return codes
+
+    def places(self, given: Any, argument: str, zone: Any = None) -> Array:
+        """Numbers for a user's own values. Dates that name no zone are in `zone`, or else UTC."""
+        given = [given] if np.ndim(given) == 0 else given
+        if self.kind == "date" and not pd.api.types.is_numeric_dtype(pd.Series(given)):
+            given = pd.to_datetime(pd.Series(given), errors="coerce", format="mixed")
+            if zone and given.dt.tz is None:
+                given = given.dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+        elif self.kind == "duration" and all(isinstance(each, str) for each in given):
+            given = pd.to_timedelta(pd.Series(given), errors="coerce")
+        table = Table({argument: given}, argument)
+        if not table.n or not np.isfinite(table[argument].values).all():
+            raise InputError(f"{argument}= needs values of {self.label}, with none missing.")
+        return self.numbers(table[argument], table)
 
     def shown(self, values: Array) -> Array:
         """Encoded values as the user knows them."""
         if self.kind == "factor":
             return np.array(self.levels, dtype=object)[np.rint(values).astype(int)]
         return from_days(values, self.kind)
+
+
+def column_feature(name: str, kind: str = "number") -> Feature:
+    """A column as it stands."""
+    return Feature(Expression(name, f"Q({name!r})", (name,)), kind)
+
+
+def without_codes(special: Special, table: Table) -> tuple[Table, Array]:
+    """A table of the one column, missing where it has a code; and its values with their marks."""
+    marks = special.with_marks(column_feature(special.column).encode(table))
+    return table.with_only(special.column, Column(np.where(marked(marks), np.nan, marks))), marks
 
 
 def not_numbers(label: str, column: Column, wanted: str = "number") -> InputError:
@@ -206,6 +239,12 @@ def with_shares(feature: Feature, values: Array, weights: Array) -> Feature:
     return replace(feature, shares=tuple((totals / totals.sum()).tolist()))
 
 
+def known_mean(values: Array, repeats: Array | None) -> float:
+    """The mean of the values that are not missing."""
+    counts = np.ones(len(values)) if repeats is None else repeats
+    return float(np.nansum(counts * values.T) / np.sum(counts * ~np.isnan(values.T)))
+
+
 def with_missing_level(
     feature: Feature, values: Array, as_level: bool, repeats: Array | None
 ) -> Feature:
@@ -217,6 +256,5 @@ def with_missing_level(
     if as_level:
         levels = feature.levels
         return replace(feature, levels=(*levels, MISSING_LEVEL), fill=float(len(levels)))
-    counts = np.ones(len(values)) if repeats is None else repeats
-    mean = np.nansum(counts * values.T) / np.sum(counts * ~np.isnan(values.T))
-    return replace(feature, fill=float(mean))
+    fill = feature.special.stand_in if feature.special else known_mean(values, repeats)
+    return replace(feature, fill=fill)

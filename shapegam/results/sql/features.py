@@ -1,5 +1,6 @@
 """A feature in SQL: its value, the rows where it is missing, and those that `predict` refuses."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
@@ -8,6 +9,7 @@ from sqlglot import exp
 
 from shapegam.formula.column import Form
 from shapegam.formula.features import MISSING_LEVEL, Feature
+from shapegam.formula.special import spellings
 from shapegam.formula.vocabulary import SEES_MISSING, SETS_MISSING
 from shapegam.results.sql import nodes as q
 from shapegam.results.sql import values
@@ -41,12 +43,30 @@ class Encoded:
             gaps.append(undefined := q.is_null(self.value.sql))
             if feature.fill is not None and not expression.words & (SEES_MISSING | SETS_MISSING):
                 refused.append(reduce(q.both, map(q.negation, self._gaps.values()), undefined))
+        if special := feature.special:
+            self._source = columns[special.column]
+            ordinary = values.truth(self.coded(), False).test
+            gaps, refused = ([q.both(test, ordinary) for test in own] for own in (gaps, refused))
+            self.voids += [self.coded(special.unseen)] if special.unseen else []
         self.missing = reduce(q.either, gaps)
         if feature.fill is None:
             self.voids += gaps + refused
         else:
             complete = [q.negation(self._gaps[name]) for name in self._gaps if name in needed]
             self.voids += [reduce(q.both, [*complete, test]) for test in refused]
+
+    def coded(self, which: Iterable[int] | None = None) -> Node:
+        """Whether a row has one of the special codes with these numbers, by default any."""
+        assert self.feature.special is not None
+        codes = self.feature.special.codes
+        chosen = codes if which is None else [codes[k] for k in which]
+        return values.among(self.engine, self._source, [s for c in chosen for s in spellings(c)])
+
+    @property
+    def off_curve(self) -> list[Node]:
+        """The conditions under which a curve of it adds nothing."""
+        missing = [] if self.feature.fill is None else [self.missing]
+        return missing + ([self.coded()] if self.feature.special else [])
 
     def _form(self, name: str) -> Form:
         """A bare column keeps no form, but its feature tells it."""
