@@ -1,15 +1,16 @@
 """A model as a function of the table's own numeric columns, through every expression of them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from shapegam.errors import InputError, listing, suggestion
 from shapegam.formula.column import Column
-from shapegam.formula.expressions import Expression
-from shapegam.formula.features import Feature
+from shapegam.formula.features import Feature, column_feature
 from shapegam.formula.rows import Rows
 from shapegam.formula.spec import Spec
+from shapegam.formula.special import Special, marked
 from shapegam.formula.table import Table
 from shapegam.results.model import Model
 from shapegam.support.arrays import Array
@@ -48,7 +49,7 @@ def _kind(spec: Spec, name: str) -> str | None:
 def as_feature(spec: Spec, name: str) -> Feature:
     """A numeric column of the model, as a feature of its own."""
     if kind := _kind(spec, name):
-        return Feature(Expression(name, f"Q({name!r})", (name,)), kind)
+        return column_feature(name, kind)
     if holders(spec, name):
         raise InputError(f"{name} is a factor in this model. Use effect() or contrast() for it.")
     known = dict.fromkeys(c for feature in spec.features for c in feature.expression.columns)
@@ -56,24 +57,41 @@ def as_feature(spec: Spec, name: str) -> Feature:
     raise InputError(f"The model has no predictor {name!r}.{hint}")
 
 
+def special_of(spec: Spec, features: Iterable[int]) -> Special | None:
+    """The special codes of some features of one column, on which they all agree."""
+    return next(filter(None, (spec.features[f].special for f in features)), None)
+
+
 def values_of(rows: Rows, name: str) -> Array:
-    """A numeric column's values in these rows."""
+    """A numeric column's values in these rows, NaN where it is missing or special."""
     features = {f: rows.spec.features[f] for f in holders(rows.spec, name)}
     bare = (f for f, each in features.items() if each.expression.bare and each.kind != "factor")
     if (f := next(bare, None)) is not None:
         return rows.raw(f)
-    return as_feature(rows.spec, name).encode(Table.of({name: rows.column(name)}))
+    values = as_feature(rows.spec, name).encode(Table.of({name: rows.column(name)}))
+    special = special_of(rows.spec, features)
+    return np.where(marked(special.with_marks(values)), np.nan, values) if special else values
 
 
 def moved(rows: Rows, name: str, values: Array, features: Iterable[int]) -> Rows:
-    """The rows with these features computed from other values of a numeric column."""
+    """The rows with these features computed from other values of a numeric column.
+
+    Only a mark stands for a special code, so that a grid can pass over one that lies in its range.
+    """
     spec, known = rows.spec, {}
     for f in features:
-        expression = spec.features[f].expression
+        expression, own = spec.features[f].expression, values
+        if special := special_of(spec, holders(spec, name)):
+            off = spec.features[f].special is not None
+            own = np.where(marked(values), np.nan, values) if off else special.with_codes(values)
         zone = expression.forms.get(name, ("",))[-1] or None
-        columns = {name: Column(values, as_feature(spec, name).kind, zone=zone)}
+        columns = {name: Column(own, as_feature(spec, name).kind, zone=zone)}
         columns |= {other: rows.column(other) for other in expression.columns if other != name}
-        known[f] = spec.features[f].encode(Table.of(columns))
+        if spec.features[f].special:
+            plain = replace(spec.features[f], special=None).encode(Table.of(columns))
+            known[f] = np.where(marked(values), values, plain)
+        else:
+            known[f] = spec.features[f].encode(Table.of(columns))
     return rows.with_features(known)
 
 
@@ -93,7 +111,11 @@ def extents(rows: Rows) -> dict[str, tuple[float, ...]]:
 
 
 def extent(model: Model, name: str) -> tuple[float, float]:
-    """A numeric column's training range."""
+    """A numeric column's training range, out to any place where a curve of it is zero."""
     if name not in model.extents:
         raise InputError(f"This model's file lacks the range of {name}. Fit the model again.")
-    return model.extents[name][0], model.extents[name][-1]
+    own = (f for f in holders(model.spec, name) if model.spec.features[f].expression.bare)
+    features = {(f,) for f in own if not model.spec.features[f].levels}
+    terms = (term for term in model.spec.terms if term.features in features and not term.period)
+    zeros = [t.zero_at for t in terms if t.zero_at is not None]
+    return min([model.extents[name][0], *zeros]), max([model.extents[name][-1], *zeros])

@@ -7,14 +7,19 @@ import numpy as np
 
 from shapegam import errors
 from shapegam.errors import listing
+from shapegam.formula.curve_options import is_bound
 from shapegam.formula.frame import Frame
 from shapegam.formula.spec import ShapeTerm
+from shapegam.formula.special import written
+from shapegam.results.columns import holders, special_of
+from shapegam.results.far_codes import far_codes
 from shapegam.results.model import Model
 from shapegam.selection.choose import Choice
 from shapegam.terms.shapes import SHAPES
 
 Note = tuple[type[errors.ShapeGAMWarning] | None, str]
 
+_MOST_NAMED = 5  # columns with a note each
 _STOPPED_SHORT = """The solver stopped short of the optimum. Nearly duplicate predictors or a link
     that does not suit the data can cause this; try without them."""
 _DIVERGED = """The exact maximum-likelihood fit does not exist: it runs to infinity on some rows.
@@ -34,6 +39,11 @@ _DOMINANT = """{} the fit: far from the other rows' pattern, and with more pull 
     balance. Check for a typing error or a code for missing, and compare a fit without."""
 _LEAK = """The fit is nearly perfect, and {0!r} gives it almost alone. If that column was derived
     from the response, leave it out with - `{0}`."""
+_FAR_CODE = """{} is {}, far from its other values. If that is a code, it bends the curve: write
+    special=[{}] in the term, which gives each code a coefficient of its own."""
+_NO_CODE = """No row of {} is {}, so that special code has no coefficient."""
+_FAR_ZERO = """zero_at lies beyond the data of {}. The level there, which the parametric terms hold,
+    comes from continuing the curve, and their errors allow for no further bend."""
 
 
 def _say(sentence: str, *parts: object) -> str:
@@ -44,6 +54,7 @@ def notes_for(frame: Frame, model: Model) -> list[Note]:
     """Every note on a fit."""
     notes = [*_fit_notes(model), *_thin_levels(frame, model), *_leakage(frame, model)]
     notes += [*_influence(frame, model), *_overlaps(model), *_multipliers(frame)]
+    notes += [*_far_codes(frame), *_unseen_codes(model), *_far_zeros(model)]
     return notes if model.choice is None else [*notes, *_choice_notes(frame, model, model.choice)]
 
 
@@ -134,7 +145,7 @@ def _overlaps(model: Model) -> Iterator[Note]:
         return {c for f in features if f is not None for c in spec.features[f].expression.columns}
 
     users: dict[str, list[tuple[ShapeTerm | None, str]]] = defaultdict(list)
-    for term in live:
+    for term in (t for t in live if not t.period):  # a season is meant to ride on its trend
         for column in columns((*term.features, term.by)):
             users[column].append((term, f"{term.function}({term.label})"))
     for block in spec.blocks:
@@ -160,6 +171,42 @@ def _multipliers(frame: Frame) -> Iterator[Note]:
         if len(values) <= 20 and not (values % 1).any():
             advice = f"For a curve at each of its {len(values)} values, write by=C({label})."
             yield None, f"by={label} is read as a number that multiplies one curve. {advice}"
+
+
+def _far_codes(frame: Frame) -> Iterator[Note]:
+    found = list(dict(far_codes(frame)).items())
+    for name, counts in found[:_MOST_NAMED]:
+        where = " and ".join(f"{written(code)} in {n:,.0f} rows" for code, n in counts.items())
+        given = special_of(frame.spec, holders(frame.spec, name))
+        codes = ", ".join(map(written, sorted([*counts, *(given.codes if given else ())])))
+        yield errors.InfluenceWarning, _say(_FAR_CODE, name, where, codes)
+    if more := [name for name, _ in found[_MOST_NAMED:]]:
+        yield errors.InfluenceWarning, f"Such far values are also in {listing(more)}; see special=."
+
+
+def _unseen_codes(model: Model) -> Iterator[Note]:
+    """Under `.`, most columns lack most codes, so only a code that all lack is worth a note."""
+    spec = model.spec
+    own = [(f, each.special) for f, each in enumerate(spec.features) if each.special]
+    seen = {special.codes[k] for _, special in own for k in special.seen}
+    lacking: dict[float, dict[str, None]] = defaultdict(dict)
+    for f, special in own:
+        for code in (special.codes[k] for k in special.unseen):
+            if f not in spec.dotted or code not in seen:
+                lacking[code][special.column] = None
+    for code, names in lacking.items():
+        yield None, _say(_NO_CODE, listing(names, 3), written(code))
+
+
+def _far_zeros(model: Model) -> Iterator[Note]:
+    terms = ((model.spec.terms[j], model.effects[j].knots) for j in model.live)
+    free = (
+        (t, k)
+        for t, k in terms
+        if t.zero_at is not None and not (t.period or is_bound(model.spec, t))
+    )
+    if far := [t.label for t, knots in free if not knots[0] <= t.zero_at <= knots[-1]]:
+        yield None, _say(_FAR_ZERO, listing(far))
 
 
 def _influence(frame: Frame, model: Model) -> Iterator[Note]:

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from shapegam.errors import InputError, listing, suggestion
+from shapegam.formula.curve_options import code_names
 from shapegam.formula.features import Feature
 from shapegam.formula.rows import Rows
-from shapegam.formula.table import Table
+from shapegam.formula.spec import ShapeTerm
+from shapegam.formula.special import Special
 from shapegam.inference.uncertainty import Statistics
 from shapegam.results import columns
 from shapegam.results.linear import Linear
@@ -49,6 +50,7 @@ class Subject:
         spec, varied = self.model.spec, self.features - set(self.fixed)
         fixed = {f: np.full(len(x), float(value)) for f, value in self.fixed.items()}
         rows = Rows(spec, len(x), None, fixed, "average")
+        varied |= {spec.blocks[b].features[0] for b in set(self.with_codes) - set(self.blocks)}
         if self.feature is None:
             return columns.moved(rows, self.axis.label, x, varied)
         return rows.with_features(dict.fromkeys(varied, x))
@@ -62,7 +64,51 @@ class Subject:
 
     def at(self, source: Source, x: Array) -> Linear:
         """What it adds to its linear predictor there."""
-        return source.part(self.rows(x), self.blocks, self.terms).only(self.output)
+        return source.part(self.rows(x), self.with_codes, self.terms).only(self.output)
+
+    @property
+    def _written(self) -> list[ShapeTerm]:
+        return [self.model.spec.terms[j] for j in self.terms]
+
+    def _on_axis(self, term: ShapeTerm) -> bool:
+        """Whether a term's argument is the axis itself, and no function of it."""
+        own = self.model.spec.features[term.features[0]]
+        return self.feature is not None or own.expression.bare
+
+    @property
+    def special(self) -> Special | None:
+        """The special codes of its curves. It is read at one by that code's mark."""
+        return columns.special_of(self.model.spec, (term.features[0] for term in self._written))
+
+    @property
+    def with_codes(self) -> list[int]:
+        """Its blocks, and those of its codes."""
+        spec = self.model.spec
+        names = {name for term in self._written for name in code_names(spec.features, term)}
+        own = (b for b, block in enumerate(spec.blocks) if block.indicator and block.term in names)
+        return sorted({*self.blocks, *own}) if names else self.blocks
+
+    @property
+    def zero_at(self) -> float | None:
+        """The place on its axis where its curves are zero, if they name just one."""
+        places = {term.zero_at for term in self._written if self._on_axis(term)} - {None}
+        return places.pop() if len(places) == 1 else None
+
+    @property
+    def cycle(self) -> tuple[float, float] | None:
+        """The ends of the one period that is shown, if all of it repeats with that period.
+
+        It starts at 0, bar for dates and for data that fit in one period only from elsewhere.
+        """
+        periods = {term.period if self._on_axis(term) else 0.0 for term in self._written}
+        blocks, expression = (self.model.spec.blocks[b] for b in self.blocks), self.axis.expression
+        moving = (not b.indicator and set(b.features) - set(self.fixed) for b in blocks)
+        if len(periods) != 1 or not (period := periods.pop()) or any(moving):
+            return None
+        seen = self.model.extents.get(expression.columns[0], (0.0,)) if expression.bare else (0.0,)
+        elsewhere = seen[-1] - seen[0] <= period and (seen[0] < 0 or seen[-1] > period)
+        start = seen[0] if elsewhere or self.axis.kind == "date" else 0.0
+        return start, start + period
 
     @property
     def two_values(self) -> tuple[float, ...]:
@@ -71,27 +117,43 @@ class Subject:
         values = self.model.extents.get(self.axis.expression.columns[0], ()) if plain else ()
         return values if len(values) == 2 else ()
 
+    def on_cycle(self, x: Array) -> Array:
+        """Places, moved by whole periods into its `cycle` if it has one."""
+        if not (cycle := self.cycle) or self.axis.levels:
+            return x
+        return np.where(
+            (x < cycle[0]) | (x > cycle[1]), cycle[0] + (x - cycle[0]) % np.ptp(cycle), x
+        )
+
     def grid(self, statistics: Statistics, count: int = _GRID) -> Array:
         """Its levels, or so many places across its training range."""
         if self.axis.kind == "factor":
             return np.arange(float(len(self.axis.levels)))
-        if self.feature is None:
+        if cycle := self.cycle:
+            low, high = cycle
+        elif self.feature is None:
             low, high = columns.extent(self.model, self.axis.label)
         elif self.terms:
             low, high = self.model.effects[self.terms[0]].knots[[0, -1]]
         else:
             low, _, high = statistics.ranges[self.model.spec.spans[self.blocks[0]].start]
-        return np.linspace(low, high, count)
+        if (zero := self.zero_at) is None or (cycle and not low <= zero <= high):
+            return np.linspace(low, high, count)
+        x = np.linspace(min(low, zero), max(high, zero), count)
+        nearest = int(np.abs(x - zero).argmin())
+        inner = 0 < nearest < count - 1
+        return np.union1d(np.delete(x, nearest) if inner else x, [zero])
 
     def encode(self, given: Any, argument: str) -> Array:
         """A user's places as numbers."""
-        given = [given] if np.ndim(given) == 0 else given
-        if self.axis.kind == "date" and not pd.api.types.is_numeric_dtype(pd.Series(given)):
-            given = pd.to_datetime(pd.Series(given), errors="coerce", format="mixed")
-        table = Table({argument: given}, argument)
-        if not table.n or not np.isfinite(table[argument].values).all():
-            raise InputError(f"{argument}= needs values of {self.axis.label}, with none missing.")
-        return self.axis.numbers(table[argument], table)
+        x = self.axis.places(given, argument)
+        if (special := self.special) and self.axis.expression.bare:
+            special.check_known(x := special.with_marks(x))
+        return x
+
+    def shown(self, x: Array) -> Array:
+        """The inverse."""
+        return self.axis.shown(self.special.with_codes(x) if self.special else x)
 
 
 def alone(model: Model, name: str) -> tuple[list[int], list[int]]:

@@ -14,7 +14,9 @@ from shapegam.results.subjects import Subject, subject_of
 
 
 def _baseline(subject: Subject, source: Source, statistics: Statistics) -> Linear:
-    """A factor's reference level, or else the mean over the training rows."""
+    """A curve's `zero_at`, a factor's reference level, or else the mean over the training rows."""
+    if subject.zero_at is not None:
+        return subject.at(source, np.array([subject.zero_at]))
     if subject.two_values:
         return subject.at(source, np.array(subject.two_values[:1]))
     if subject.axis.kind != "factor":
@@ -43,5 +45,5 @@ def effect(
         else parametric_interval(source, change)[:3, 0]
     )
     table = pd.DataFrame(values.T + 0.0, columns=["estimate", "lower", "upper"])
-    table.insert(0, "x", pd.Series(subject.axis.shown(x)).infer_objects())
+    table.insert(0, "x", pd.Series(subject.shown(x)).infer_objects())
     return table

@@ -59,7 +59,7 @@ class Data:
             )
         # Under a numeric multiplier other than its own, a row is not on the curve's scale.
         kept = np.all([np.isfinite(x), *(rows.filled(f) == v for f, v in fixed.items())], axis=0)
-        return np.flatnonzero(kept), x[kept]
+        return np.flatnonzero(kept), subject.on_cycle(x[kept])
 
     def residuals(
         self, axes: Any, subject: Subject, rows: Array, x: Array, colour: str, origin: float

@@ -15,7 +15,7 @@ from shapegam.results.source import Source, Sources
 from shapegam.results.subjects import Subject
 from shapegam.support.arrays import Array
 
-_GRID = 121
+_GRID, _TURN, _FINEST = 121, 24, 4_000  # places: in a panel, in one period, and at most
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,12 @@ def whole(subject: Subject, statistics: Statistics) -> Subject:
     blocks, terms = columns.pieces(spec, {*varied, *fixed}, whole=True)
     terms = [j for j in terms if len(spec.terms[j].features) == 1 and not spec.terms[j].columns]
     terms = [j for j in terms if spec.terms[j].features[0] in varied]
+    # A trend and the cycles that ride on it are each shown with the others at their average.
+    periods = {spec.terms[j].period for j in subject.terms} or {0.0}
+    terms = [j for j in terms if spec.terms[j].period in periods]
+    if all(periods):
+        own = ((b, spec.blocks[b]) for b in blocks)
+        blocks = [b for b, block in own if block.indicator or varied.isdisjoint(block.features)]
     return replace(subject, blocks=blocks, terms=terms, fixed=fixed)
 
 
@@ -80,9 +86,14 @@ class Heights:
     def grid(self, subject: Subject) -> Array:
         """Places across a subject's range, with the knots of its curves."""
         model, x = self.model, subject.grid(self.statistics, _GRID)
-        if subject.feature is None or subject.axis.kind == "factor":
+        if subject.axis.kind == "factor":
             return x
-        return np.union1d(x, np.concatenate([x, *(model.effects[j].knots for j in subject.terms)]))
+        if subject.feature is None:
+            periods = [p for j in subject.terms if (p := model.spec.terms[j].period)]
+            turns = np.ptp(x) / min(periods, default=np.inf)
+            return subject.grid(self.statistics, int(np.clip(_TURN * turns, _GRID, _FINEST)))
+        knots = np.concatenate([x[:0], *(model.effects[j].knots for j in subject.terms)])
+        return np.union1d(x, subject.on_cycle(knots))
 
     def _source(self, terms: list[int]) -> Source | None:
         if self.sources is None or not (terms or self.sources.posterior.adjusted):
@@ -92,7 +103,7 @@ class Heights:
 
     def _fit(self, subject: Subject, x: Array) -> Array:
         live = [j for j in subject.terms if j in self.model.live]
-        return self.model.part(subject.rows(x), subject.blocks, live)
+        return self.model.part(subject.rows(x), subject.with_codes, live)
 
     def of(self, subject: Subject, x: Array) -> Array:
         """The fit at x, followed by the ends of its band if it has one."""
@@ -103,6 +114,8 @@ class Heights:
         if (source := self._source(subject.terms)) is None:
             return self._fit(subject, x)[[subject.output]] - self.origin(subject)
         linear, base = subject.at(source, x), 0.0
+        if subject.zero_at is not None:  # a draw may bend between its knots, and beyond them
+            linear -= subject.at(source, np.array([subject.zero_at]))
         if subject.blocks and (subject.fixed or not subject.axis.levels):  # it turns about its mean
             mean = source.parametric(subject.mean_columns(self.statistics)).only(subject.output)
             linear, base = linear - mean, mean.estimate[0, 0]
@@ -141,7 +154,8 @@ class Heights:
             np.zeros((len(model.beta), 1)),
         )
         uncentred = {j for j in model.live if not _has_mean_zero(model, j)}
-        if uncentred and uncentred.isdisjoint(subject.terms):
+        pinned = any(model.spec.terms[j].zero_at is not None for j in subject.terms)
+        if uncentred and uncentred.isdisjoint(subject.terms) and not pinned:
             level = self.statistics.average_link[:, None] - model.beta @ means.T
         smooth = (
             [j for j, e in enumerate(self.sources.posterior.effects) if e] if self.sources else []
