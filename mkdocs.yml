@@ -29,6 +29,7 @@ nav:
       - vignettes/6_from_fit_to_use.md
   - Reference:
       - formulas.md
+      - curve-options.md
       - tables.md
       - answers.md
       - results.md

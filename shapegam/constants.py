@@ -15,6 +15,13 @@ FEATURE_ODDS, EXPONENTIAL_ODDS = 0.5, 0.1  # of one more kink or step; of one mo
 EXPONENTIAL_RATES = (-8, -5, -3, -1.5, 1.5, 3, 5, 8)  # over the range of x
 SOFT_FEATURES = 24  # places for a rounded kink or step
 
+# A cyclic curve's prior, chosen on the "tune" cycles of benchmarks/curve_options.py.
+FIRST_HARMONIC = 1e2, 1e4  # its variance, as multiples of what a cubic spline's prior gives it
+CYCLE_CORNERS, CORNER_POWER = (2, 5, 12, 30), 4  # harmonics; how fast the variance falls past one
+FEW_HARMONICS = 1.3, 2.2, 3.7  # where a variance that falls like a normal curve is down to 1 / e
+BUMP_WIDTHS = 0.03, 0.08  # sd, in periods: a rush hour and a season
+COARSE_CYCLE = 4, 32  # sqrt(n) knots within these, while other terms' shapes are chosen
+
 # The posterior.
 DRAWS = 2_000  # so that chance moves the end of a 95% interval by about 3% of its half-width
 # The `Breadth` of the models that are drawn, set on the "tune" problems of benchmarks/bands.py.
@@ -62,6 +69,8 @@ TWIN_CORRELATION = 0.98  # above it, the choice between two predictors is fragil
 SCARCE_DF = 4.5  # with less, an absent term may be merely undecided
 STRONG_TREND = 3.5  # standard errors, against a given shape
 MOST_DOMINANT, OUTLIER_RATE = 5, 1e-4  # rows that are named; the chance that honest noise has one
+CODE_GAP, CODE_ROWS = 0.5, 3  # a value spelt like -999: its gap over the others' range; its rows
+REMOTE_GAP, REMOTE_SHARE, MANY_VALUES = 3.0, 0.01, 20  # any other; the column's distinct values
 
 # From so many columns and cells, a factor is faster as one non-zero a row than as dense columns.
 SPARSE_COLUMNS, SPARSE_CELLS = 20, 200_000

@@ -64,7 +64,8 @@ class SmoothModel:
         return self._anchored.program.problem.anchors if self._anchored else None
 
     def _fit(self, problem: Problem, separable: bool = False) -> Smoothed:
-        return fit_smooth(problem, [basis for basis in self._bases.values() if basis], separable)
+        bases = [basis for basis in self._bases.values() if basis]
+        return fit_smooth(problem, bases, separable).zeroed()
 
     def _pilot(self, problem: Problem, anchors: Anchors) -> Smoothed:
         """Even loose anchors can stop a fit that runs to infinity. Looser ones then move it."""

@@ -8,12 +8,13 @@ import numpy as np
 
 from shapegam.constants import SPARSE_CELLS, SPARSE_COLUMNS
 from shapegam.errors import FormulaError, InputError
-from shapegam.formula import features
+from shapegam.formula import curve_options, features
 from shapegam.formula.coding import code_terms
 from shapegam.formula.column import Column
 from shapegam.formula.expressions import Expression, label_of
 from shapegam.formula.features import MISSING_LEVEL, Feature
 from shapegam.formula.spec import Block, ShapeTerm
+from shapegam.formula.special import written
 from shapegam.formula.syntax import Atom
 from shapegam.formula.table import Table
 from shapegam.formula.terms import Parsed, Request
@@ -43,15 +44,18 @@ class Builder:
         self.features: list[Feature] = []
         self.values: list[Array] = []
         self.contrasts: dict[int, Any] = {}
-        self.known: dict[tuple[Atom, bool], int] = {}
+        self.known: dict[tuple[Atom, Any], int] = {}
         self.offsets = [self._feature(atom, numeric="offset") for atom in parsed.offsets]
 
-    def _feature(self, atom: Atom, numeric: str = "", levels: Any = None) -> int:
+    def _feature(self, atom: Atom, numeric: str = "", levels: Any = None, codes: Any = ()) -> int:
         """The number of an atom's feature. `numeric` names the function that needs an order."""
-        if (atom, bool(numeric)) in self.known:
-            return self.known[atom, bool(numeric)]
-        expression, contrasted = train(self.expressions[atom], self.table, self.repeats)
-        column = expression.evaluate(self.table)
+        if (key := (atom, codes or bool(numeric))) in self.known:
+            return self.known[key]
+        expression, table = self.expressions[atom], self.table
+        if codes:
+            special, table, marks = curve_options.set_aside(expression, codes, table, numeric)
+        expression, contrasted = train(expression, table, self.repeats)
+        column = expression.evaluate(table)
         if numeric:
             levels = levels or (contrasted and contrasted.levels)
             feature = _ordered(expression, column, levels, numeric)
@@ -75,6 +79,10 @@ class Builder:
         if column.kind == "number" and atom in self.parsed.dotted:
             features.check_not_row_number(expression.label, self._counted(column))
         values = feature.numbers(column, self.table).copy()  # the user may edit the table later
+        if codes:
+            feature, values = curve_options.with_codes(
+                feature, special, values, marks, self.repeats
+            )
         if self.rules[atom] == "level":
             as_level = feature.kind == "factor" and not numeric
             feature = features.with_missing_level(feature, values, as_level, self.repeats)
@@ -82,7 +90,7 @@ class Builder:
             feature = features.with_shares(feature, values, self.weights)
         self.features.append(feature)
         self.values.append(values)
-        return self.known.setdefault((atom, bool(numeric)), len(self.features) - 1)
+        return self.known.setdefault(key, len(self.features) - 1)
 
     def _counted(self, column: Column) -> Column:
         """The column with repeated rows repeated, though only as far as tells rare from common."""
@@ -106,20 +114,22 @@ class Builder:
                     named = "whole factor", label_of(first), request.function
                     planned.append(ShapeTerm(*named, own, ("zero", "lin")))
             else:
-                multipliers = {term.by for term in planned} if request.by else set()
+                multipliers = {t.by for t in planned if t.zero_at is None} if request.by else set()
                 planned += self._shape_terms(request, smooth, parametric, multipliers)
         nobs = self.table.n if self.repeats is None else self.repeats.sum()
         widest = np.inf if dense else max(SPARSE_COLUMNS, SPARSE_CELLS / nobs)
         # Selection drops a factor by its dense columns.
         limits = {term: np.inf if term in optional else widest for term in parametric}
         # A curve holds its argument's line, so g:x beside it gets no slope for the first level.
-        curved = (r.arguments for r in self.parsed.requests if r.by is None and r.menu != ("zero",))
+        straight = (r for r in self.parsed.requests if "period" not in r.options)
+        curved = (r.arguments for r in straight if r.by is None and r.menu != ("zero",))
         lines = {(self.known.get((atoms[0], False), -1),) for atoms in curved if len(atoms) == 1}
         lines = {f for f in lines - set(parametric) if f[0] >= 0 and not self.features[f[0]].levels}
         blocks = code_terms(
             limits | dict.fromkeys(lines, np.inf), self.features, self.values, self.contrasts
         )
         blocks = [block for block in blocks if block.features not in lines] + self._indicators()
+        blocks += curve_options.code_blocks(self.features, planned)
         if not any(all(self.features[f].kind == "factor" for f in term) for term in parametric):
             planned = _with_a_level(planned)
         owners = [block.features for block in blocks for _ in block.names]
@@ -142,14 +152,21 @@ class Builder:
         multipliers: set[int | None],
     ) -> list[ShapeTerm]:
         options, function = request.options, request.function
-        levels = options.get("levels")
-        arguments = tuple(self._feature(a, request.function, levels) for a in request.arguments)
+        levels, codes = options.get("levels"), options.get("special", ())
+        arguments = tuple(self._feature(a, function, levels, codes) for a in request.arguments)
         label = ",".join(self._short_label(f) for f in arguments)
         smooth = options.get("smooth", smooth)
         kind = "joint planes" if len(arguments) > 1 else "smooth curve" if smooth else "exact curve"
         given: Any = {key: options[key] for key in ("extrapolate", "knots", "sp") if key in options}
         given |= {"smooth": smooth, "may_escape": function == "auto" and "shapes" not in options}
         kind = function if function in TERMS else kind
+        first = self.features[arguments[0]]
+        given |= curve_options.on_scale(first, options, self.table, f"{function}({label})")
+        if "period" in given:
+            kind, atom = "cyclic curve", request.arguments[:1]
+            rivals = [r for r in self.parsed.requests if r.arguments == atom and r.by == request.by]
+            if len(rivals) > 1 or atom in self.parsed.parametric:
+                label += f"[period={written(given['period'])}]"
         term = ShapeTerm(kind, label, function, arguments, request.menu, **given)
         if request.by is None:
             return [term]
@@ -157,9 +174,10 @@ class Builder:
         label += f":{self._short_label(by)}"
         if self.features[by].kind != "factor":
             # The curve's level is the multiplier's main effect, which one term can hold.
-            centred = (by,) in parametric or by in multipliers
+            centred = (by,) in parametric or by in multipliers or "zero_at" in given
             return [replace(term, label=label, by=by, centred=centred)]
-        parametric.append((by,))
+        if self.parsed.intercept or "zero_at" not in given:  # else all pass through the origin
+            parametric.append((by,))
         named = enumerate(f"{label}[{level}]" for level in self.features[by].levels)
         return [replace(term, label=name, by=by, level=code) for code, name in named]
 
@@ -176,6 +194,8 @@ class Builder:
 
 def _with_a_level(terms: list[ShapeTerm]) -> list[ShapeTerm]:
     """Without an intercept, one curve carries the level: one of given shape if there is any."""
+    if any(t.zero_at is not None and (t.by is None or t.level is not None) for t in terms):
+        return terms  # the fit is to pass through that zero
     plain = [term for term in terms if term.by is None and term.menu != ("zero",)]
     first = min(plain, key=lambda term: len(term.menu) > 1, default=None)
     return [replace(term, centred=False) if term is first else term for term in terms]

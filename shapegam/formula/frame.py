@@ -10,6 +10,7 @@ import pandas as pd
 from shapegam.design.problem import Problem
 from shapegam.errors import FormulaError, InputError, check_choice, listing
 from shapegam.formula.builder import Builder
+from shapegam.formula.curve_options import refuse_under_a_penalty
 from shapegam.formula.expressions import Expression, label_of, untrained
 from shapegam.formula.groupings import FormulaGroupings
 from shapegam.formula.response import read_response, read_trials, read_weights
@@ -72,6 +73,8 @@ def build_frame(
     if all_open:
         parsed.open_main_effects()
     _refuse_idle_options(parsed, smooth, penalised)
+    for request in parsed.requests if penalised or all_open else ():
+        refuse_under_a_penalty(request.function, request.options)
     rules = _missing_rules(parsed, missing)
     expressions = {atom: untrained(atom, whole, scope) for atom in rules}
     prior, counts = read_weights(weights, whole), read_weights(freq_weights, whole, "freq_weights")

@@ -9,6 +9,7 @@ from shapegam.design.predictor import linear_predictor
 from shapegam.design.problem import Grouping
 from shapegam.formula.rows import Rows
 from shapegam.formula.spec import Block, Spec
+from shapegam.formula.special import mark
 from shapegam.support.arrays import Array
 from shapegam.terms.effect import Effect
 
@@ -29,7 +30,8 @@ class FormulaGroupings:
 
     def _frees_each_level(self, block: Block) -> bool:
         if block.indicator:  # beside an uncentred curve, zero is not its average
-            return all(t.centred for t in self.spec.terms if block.features[0] in t.features)
+            own = (t for t in self.spec.terms if block.features[0] in t.features)
+            return len(block.features) == 1 and all(t.centred and t.zero_at is None for t in own)
         full = (c is not None and c.shape[1] >= c.shape[0] - 1 for c in block.contrasts)
         return bool(block.features) and all(full)
 
@@ -37,14 +39,18 @@ class FormulaGroupings:
         return [len(self.spec.features[f].levels) for f in block.features]
 
     def listed(self, missing_only: bool) -> list[Grouping]:
-        found: dict[tuple[frozenset[int], bool], Grouping] = {}
+        found: dict[tuple[frozenset[int], bool, int | None], Grouping] = {}
         for b, block in enumerate(self.spec.blocks):
             features = [self.spec.features[f] for f in block.features]
             fill = features[0].fill if len(features) == 1 else None
-            if (missing_only and fill is None) or not self._frees_each_level(block):
+            if (
+                missing_only and fill is None and not block.indicator
+            ) or not self._frees_each_level(block):
                 continue
             if block.indicator:
                 gaps = np.atleast_2d(np.isnan(self._raw(block.features[0]).T))[0]
+                if block.code is not None:
+                    gaps = self._raw(block.features[0]) == mark(block.code)
                 codes, size, missing = gaps.astype(np.intp), 2, 1
             else:
                 pairs = zip(block.features, features, strict=True)
@@ -52,12 +58,14 @@ class FormulaGroupings:
                 codes = np.ravel_multi_index(tuple(np.array(each, np.intp)), self._sizes(block))
                 size, missing = int(np.prod(self._sizes(block))), -1 if fill is None else int(fill)
             grouping = Grouping(b, self.spec.spans[b].start, codes, size, missing, len(features))
-            found.setdefault((frozenset(block.features), block.indicator), grouping)
+            found.setdefault((frozenset(block.features), block.indicator, block.code), grouping)
         return list(found.values())
 
     def name(self, grouping: Grouping, level: int) -> str:
         block = self.spec.blocks[grouping.key]
         features = [self.spec.features[f] for f in block.features]
+        if block.code is not None:
+            return block.term if level else f"all but {block.term}"
         if block.indicator:
             return f"{features[0].label}[{'missing' if level else 'not missing'}]"
         codes = zip(features, np.unravel_index(level, self._sizes(block)), strict=True)
@@ -72,13 +80,15 @@ class FormulaGroupings:
     ) -> Array:
         features, given = list(self.spec.features), self.take(rows)
         own = {f: given._raw(f) for f in range(len(features))}
-        moved, numbers = {f: values.copy() for f, values in own.items()}, {}
+        moved = {f: values.copy() for f, values in own.items()}
+        numbers: dict[int, Array] = {}
         for grouping, marked in thin:
             block, inside = self.spec.blocks[grouping.key], marked[grouping.codes[rows]]
             if block.indicator:
                 f = block.features[0]
-                numbers[f] = own[f].copy()
-                numbers[f][inside & (grouping.codes[rows] == 1)] = np.nanmean(self._raw(f), axis=0)
+                special = features[f].special
+                mean = special.stand_in if special else np.nanmean(self._raw(f), axis=0)
+                numbers.setdefault(f, own[f].copy())[inside & (grouping.codes[rows] == 1)] = mean
                 continue
             for f in block.features:
                 moved[f][inside] = len(features[f].levels)

@@ -12,7 +12,9 @@ from scipy import sparse
 
 from shapegam.design.problem import Problem, check_cells
 from shapegam.formula.column import Column
+from shapegam.formula.curve_options import is_bound
 from shapegam.formula.spec import Block, ShapeTerm, Spec
+from shapegam.formula.special import mark, marked
 from shapegam.formula.table import Table
 from shapegam.losses import Loss
 from shapegam.support.arrays import Array, Sparse, spans
@@ -57,7 +59,15 @@ class Rows:
         self._axes: dict[tuple[Any, ...], Axis] = {}
 
     def raw(self, feature: int) -> Array:
-        """A feature's numbers, NaN where missing."""
+        """A feature's numbers, NaN where missing or special."""
+        values = self._marked(feature)
+        return (
+            np.where(marked(values), np.nan, values)
+            if self.spec.features[feature].special
+            else values
+        )
+
+    def _marked(self, feature: int) -> Array:
         if feature not in self._known:
             assert self._table is not None
             self._known[feature] = self.spec.features[feature].encode(self._table, self._unseen)
@@ -76,7 +86,9 @@ class Rows:
 
     def filled(self, feature: int) -> Array:
         """The same, with the stand-in for missing values where there is one."""
-        values, fill = self.raw(feature), self.spec.features[feature].fill
+        values, fill = self._marked(feature), self.spec.features[feature].fill
+        if special := self.spec.features[feature].special:
+            values = np.where(marked(values), special.stand_in, values)
         return values if fill is None else np.where(np.isnan(values), fill, values)
 
     def _has_unseen(self, feature: int) -> bool:
@@ -106,8 +118,11 @@ class Rows:
         return padded[..., np.nan_to_num(self.filled(feature), nan=-1).astype(np.intp)]
 
     def _dense(self, block: Block) -> Array | float:
+        if block.code is not None:
+            coded = self._marked(block.features[0]) == mark(block.code)
+            return reduce(np.multiply, map(self.filled, block.features[1:]), coded[None])
         if block.indicator:
-            return np.atleast_2d(np.isnan(self.raw(block.features[0]).T))[:1]
+            return np.atleast_2d(np.isnan(self._marked(block.features[0]).T))[:1]
         product = None
         for feature, matrix in zip(block.features, block.contrasts, strict=True):
             part = self.filled(feature).T if matrix is None else self._by_level(feature, matrix.T)
@@ -200,7 +215,7 @@ class Rows:
     def _axis(self, term: ShapeTerm) -> Axis:
         """A term's argument and multiplier. The classes of a multinomial share it."""
         steps = not term.smooth and all(SHAPES[s].monotone_only for s in term.menu if s != "zero")
-        key = (term.features, term.by, term.level, term.centred, steps)
+        key = (term.features, term.by, term.level, term.centred, steps, term.period, term.zero_at)
         if key not in self._axes:
             by = None
             if term.by is not None and term.level is not None:
@@ -211,10 +226,16 @@ class Rows:
             for feature in term.features:
                 if self.spec.features[feature].fill is not None and not term.columns:
                     by = ~np.isnan(self.raw(feature)) * (1.0 if by is None else by)
+                if special := self.spec.features[feature].special:
+                    values = self._marked(feature)
+                    unknown = special.unknown(values) & (self._unseen == "nan")
+                    by = np.where(unknown, np.nan, ~marked(values)) * (1.0 if by is None else by)
             first, *more = map(self._codes, term.features)
+            first = first % term.period if term.period else first
             x = np.column_stack([first, *more]) if more else np.ascontiguousarray(first).view()
             x.flags.writeable = False  # new rows come read-only, so one compiled kernel serves
             ordinal = self.spec.features[term.features[0]].kind == "factor"
             shared = term.level is not None and self.spec.shares_argument(term)
-            self._axes[key] = Axis(x, by, term.centred, steps, ordinal, shared)
+            own = term.period, term.zero_at, is_bound(self.spec, term)
+            self._axes[key] = Axis(x, by, term.centred, steps, ordinal, shared, *own)
         return self._axes[key]

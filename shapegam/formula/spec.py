@@ -25,6 +25,7 @@ class Block:
     contrasts: tuple[Any, ...] = ()
     indicator: bool = False
     sparse: bool = False
+    code: int | None = None  # it indicates this special code instead, times any second feature
 
     @property
     def main_contrast(self) -> Any:
@@ -51,6 +52,8 @@ class ShapeTerm:
     knots: int | tuple[float, ...] | None = None
     sp: float | None = None
     may_escape: bool = False
+    period: float = 0.0
+    zero_at: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,6 +87,12 @@ class Table:
         part.names, part.n = self.names, len(rows)
         return part
 
+    def with_only(self, name: str, column: Column) -> "Table":
+        """The same rows, under the same labels, with this as their one column."""
+        part = Table.of({name: column})
+        part._parent, part._rows = self, np.arange(self.n)
+        return part
+
     def __getitem__(self, name: str) -> Column:
         if name not in self._read:
             if self._parent is not None:

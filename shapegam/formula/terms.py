@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapegam.errors import FormulaError, InputError, check_choice, listing, suggestion
+from shapegam.formula.curve_options import CURVE_OPTIONS, check_curve_options
 from shapegam.formula.expressions import label_of, untrained
 from shapegam.formula.syntax import Atom, Parser, Term, Token, tokenise
 from shapegam.formula.table import Table
@@ -148,15 +149,16 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
     function = atom.function
     arguments, written = atom.arguments()
     for name in written:
-        if name not in _OPTIONS:
-            hint = suggestion("knots" if name == "k" else name, _OPTIONS)
+        if name not in (known := _OPTIONS + CURVE_OPTIONS):
+            hint = suggestion("knots" if name == "k" else name, known)
             raise FormulaError(
-                f"{label_of(atom)} has no option {name}=.{hint} Options are {listing(_OPTIONS)}."
+                f"{label_of(atom)} has no option {name}=.{hint} Options are {listing(known, 12)}."
             )
     by = written.pop("by", None)
     options = {name: untrained(atom, table, scope).run(table) for name, atom in written.items()}
     try:
         _check_options(options)
+        check_curve_options(function, options)
         menu = _menu(function, options.get("shapes"))
     except InputError as error:
         raise FormulaError(f"{label_of(atom)}: {error}") from None
@@ -207,21 +209,21 @@ def _menu(function: str, shapes: Any) -> tuple[str, ...]:
 
 
 def _refuse_repeats(parsed: Parsed) -> None:
-    lines = [(term[0], None) for term in parsed.parametric if len(term) == 1]
-    seen: dict[tuple[Atom, Atom | None], str] = dict.fromkeys(lines, "a straight line")
+    lines = [(term[0], None, None) for term in parsed.parametric if len(term) == 1]
+    seen: dict[tuple[Atom, Atom | None, Any], str] = dict.fromkeys(lines, "a straight line")
     for request in parsed.requests:
         for atom in request.arguments:
             if atom == parsed.response:
                 raise FormulaError(
                     f"{label_of(atom)} is the response, so it cannot be a predictor too."
                 )
-            if (atom, request.by) in seen:
+            if (key := (atom, request.by, request.options.get("period"))) in seen:
                 raise FormulaError(
-                    f"{label_of(atom)} appears twice, as {seen[atom, request.by]} and in "
+                    f"{label_of(atom)} appears twice, as {seen[key]} and in "
                     f"{request.function}(). Keep one; auto() chooses a shape, and inc_cvx() and "
                     "its like ask for two at once."
                 )
-            seen[atom, request.by] = f"{request.function}()"
+            seen[key] = f"{request.function}()"
     if (parsed.response,) in parsed.parametric:
         raise FormulaError(
             f"{label_of(parsed.response)} is the response, so it cannot be a predictor too."

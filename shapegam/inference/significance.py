@@ -18,6 +18,7 @@ import numpy as np
 from shapegam.constants import TEST_BIN_RANGE, TEST_BINS
 from shapegam.design.problem import Problem
 from shapegam.inference.scaling import LEAST_DF, mixture_tail, restored, robust_tail
+from shapegam.inference.zero_bin import bin_means, binned_axis
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
 from shapegam.noise.information import Information
@@ -28,7 +29,6 @@ from shapegam.solvers.native import Solver
 from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import invert, resolved
-from shapegam.terms.axis import Axis
 from shapegam.terms.base import Basis, Term
 from shapegam.terms.effect import Effect
 from shapegam.terms.knots import Knots
@@ -64,9 +64,8 @@ def _binned(term: Term, problem: Problem) -> Basis:
         edges = np.unique(np.quantile(axis.present, shares, method="inverted_cdf", weights=copies))
         edges = edges[edges > axis.quantiles[0]]
         edges = edges if len(edges) else axis.quantiles[1:2]
-    bins = np.searchsorted(edges, axis.x, side="right").astype(float)
-    binned = replace(term, axis=Axis(bins, axis.by, axis.centred))
-    return Knots(binned, SHAPES["s"], np.arange(len(edges) + 1.0), steps=True)
+    bins, count = binned_axis(axis, edges)
+    return Knots(replace(term, axis=bins), SHAPES["s"], np.arange(float(count)), steps=True)
 
 
 def _simulated_tail(statistic: float, draws: Array, df: float) -> float:
@@ -156,10 +155,9 @@ class _Bins:
         adjust -= cross @ link @ invert(inverse[np.ix_(replaced, replaced)]) @ link.T
         whole = info.penalised[np.ix_(own, own)]
         net, inverse_net = resolved(whole - adjust @ cross.T, np.diag(whole))
-        which = layout.bases[place].term.axis.x.astype(np.intp)
         mass = term.axis.times(info.system.working.weight[term.output, term.output] + 1e-300, 2)
-        rows = term.axis.x, info.solution.effects[b](term.axis.x)
-        places, means = (np.bincount(which, mass * v) / np.bincount(which, mass) for v in rows)
+        fitted = info.solution.effects[b](term.axis.x)
+        places, means = bin_means(term.axis, layout.bases[place].term.axis, mass, fitted)
         mix = np.zeros((len(own), len(info.table)))
         mix[:, own], mix[:, others] = np.eye(len(own)), -adjust
         rises = np.diff(means) + inverse_net @ (mix @ self._gradient)

@@ -47,7 +47,9 @@ def _parametric_rows(model: Model, output: int) -> Iterator[dict[str, Any]]:
     spec = model.spec
     for block, span in zip(spec.blocks, spec.spans, strict=True):
         beta, row = model.beta[output, span], {"term": block.term, "slope": 0.0}
-        if not block.features or block.indicator:
+        if block.code is not None and (special := spec.features[block.features[0]].special):
+            yield row | {"x": special.codes[block.code], "value": beta[0], "kind": "special"}
+        elif not block.features or block.indicator:
             yield row | {"value": beta[0], "kind": "missing" if block.indicator else "intercept"}
         elif block.main_contrast is not None:
             levels = spec.features[block.features[0]].levels

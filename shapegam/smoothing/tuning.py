@@ -35,6 +35,14 @@ class Smoothed:
     solution: Solution
     separable: bool = False
 
+    def zeroed(self) -> "Smoothed":
+        """The same fit, with each curve zero where its term asks and the level moved to match."""
+        program = replace(self.program, bases=tuple(b.zeroed() for b in self.program.bases))
+        if program.bases == self.program.bases:
+            return self
+        solution = Solver(program, self.solution.tables).solve(self.solution)
+        return Smoothed(program, replace(solution, diverged=False), self.separable)
+
 
 class _Tuner:
     """Works on the bases' free tables, without the shape constraints."""

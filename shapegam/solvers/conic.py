@@ -22,7 +22,7 @@ from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
 from shapegam.terms.all_values import AllValues
 from shapegam.terms.base import Basis
-from shapegam.terms.curve import Cone, Curve
+from shapegam.terms.curve import Cone
 from shapegam.terms.effect import Effect
 from shapegam.terms.factor import LevelBasis, Levels
 from shapegam.terms.penalties import GradientRidge, Lasso, Ridge, Roughness, SortedL1, SupNorm
@@ -115,10 +115,12 @@ class Statement:
         self.parts[basis.term.output].append(stated.rows)
         return stated
 
-    def _centre(self, basis: Basis, rows: Any) -> Any:
-        """Constrain the mean to zero; return the weighted norm."""
+    def _centre(self, basis: Basis, rows: Any, pinned: Any = None) -> Any:
+        """Constrain the mean, or a `pinned` value, to zero; return the weighted norm."""
         weights, axis = self.problem.weights, basis.term.axis
-        if axis.centred:
+        if pinned is not None:
+            self.constraints.append(pinned == 0)
+        elif axis.centred:
             self.constraints.append(axis.times(weights / weights.mean()) @ rows == 0)
         return cp.norm(cp.multiply(np.sqrt(weights), rows))
 
@@ -126,10 +128,13 @@ class Statement:
         axis, shape, exact = basis.term.axis, basis.shape, isinstance(basis, AllValues)
         knots = axis.values if exact or isinstance(basis, LevelBasis) else basis.knots
         stepped = isinstance(basis, LevelBasis) or (exact and basis.by_steps)
-        design = Curve(knots, knots).design(axis.snapped if exact else axis.x)
+        kind: Any = Levels if isinstance(basis, LevelBasis) else basis.curve
+        zero = None if isinstance(basis, LevelBasis) else basis.at_zero(knots, stepped)
+        design = kind(knots, knots).design(axis.snapped if exact else axis.x)
         values, slopes = cp.Variable(len(knots)), cp.Variable(len(knots) - 1)
         rows = sparse.diags(axis.times(np.ones(self.problem.n))) @ design @ values
-        norm, span = self._centre(basis, rows), float(np.ptp(knots))
+        norm = self._centre(basis, rows, None if zero is None else zero @ values)
+        span = float(np.ptp(knots))
         gaps = np.ones(len(knots) - 1) if stepped else np.diff(knots) / span
         self.constraints.append(_differences(values) == cp.multiply(gaps, slopes))
         self.constraints += _signed(slopes, shape.slope) + _signed(_differences(slopes), shape.bend)
@@ -147,9 +152,9 @@ class Statement:
             heights = np.asarray(values.value)[0] + np.append(0.0, np.cumsum(tidy * gaps))
             mass = axis.times(self.problem.weights, 2)
             heights -= axis.centred * mass @ (design @ heights) / mass.sum()
+            heights -= 0.0 if zero is None else zero @ heights
             keep = np.r_[True, np.abs(tidy[:-1] if stepped else np.diff(tidy)) > 1e-7, True]
             keep |= not exact
-            kind = Levels if isinstance(basis, LevelBasis) else Curve
             return kind(knots[keep], heights[keep] * self.unit, stepped)
 
         return _Stated(rows, norm, read)

@@ -28,6 +28,8 @@ def _step(program: Program, working: Working) -> Solution:
     levels = isotonic_regression(means, weights=mass, increasing=basis.shape.slope > 0).x
     eta = levels[axis.rank][None]
     intercept = eta @ problem.weights / problem.total_weight
+    if axis.zero_at is not None:
+        intercept = Curve(axis.values, levels, stepped=True)(np.array([axis.zero_at]))
     keep = np.append(True, np.diff(levels) != 0)
     keep[-1] = True
     curve = Curve(axis.values[keep], levels[keep] - intercept, stepped=True)

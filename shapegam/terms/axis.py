@@ -24,6 +24,9 @@ class Axis:
     steps: bool = False
     levels: bool = False  # x counts ordered levels, between which nothing lies
     shared: bool = False  # other terms follow x too, so all rows count in its mean
+    period: float = 0.0  # if it has one, x is the phase
+    zero_at: float | None = None  # where a centred curve is zero, in place of its mean
+    bound: bool = False  # that is a constraint, as nothing else takes over the curve's level
 
     @property
     def present(self) -> Array:
@@ -44,7 +47,11 @@ class Axis:
     @cached_property
     def values(self) -> Array:
         """`distinct()`, kept for the exact fit, which needs it again and again."""
-        return self.distinct()
+        values = self.distinct()
+        if not self.bound or self.zero_at is None or self.period:
+            return values
+        tied = np.abs(values - self.zero_at).min() <= TIE_TOLERANCE * np.ptp(values)
+        return values if tied and not self.steps else np.union1d(values, [self.zero_at])
 
     @cached_property
     def rank(self) -> Array:

@@ -98,6 +98,10 @@ class Basis(Penalised):
         """The basis with the prior that suits the log likelihood moment'c - c'(precision)c / 2."""
         raise NotImplementedError
 
+    def zeroed(self) -> "Basis":
+        """The same functions, each moved to be zero where its term asks, if that is not so yet."""
+        return self
+
     def unit_ball(self, weights: Array) -> UnitBall:
         """For the sup-norm penalty."""
         raise NotImplementedError

@@ -37,6 +37,10 @@ models = {
     "factors": sg.fit("rings ~ auto(.)", abalone[["rings", "sex", "length"]]),
     "long_factor": long_factor(),
     "zeros": sg.fit("pmax(rings - 8, 0) ~ inc(length, knots=6)", abalone, family="tweedie"),
+    "curve_options": sg.fit(
+        "rings ~ s(length, period=0.5, knots=5) + inc(diameter, knots=4, zero_at=0, special=0.35)",
+        abalone,
+    ),
     "penalised": sg.path("rings ~ ccv(length) + sex", abalone, alphas=[0.1]).at(0.1),
 }
 folder = Path(__file__).parent / f"version{VERSION}"

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from shapegam.errors import InputError, listing, suggestion
 from shapegam.formula.features import Feature
 from shapegam.results.intervals import coefficient_table
+from shapegam.results.plots.codes import code_places, marks, name_codes
 from shapegam.results.plots.data import Data, rug
 from shapegam.results.plots.figures import FAINT, GROUP_COLOURS, INK, panels, text, thinned
 from shapegam.results.plots.heights import Heights, whole
@@ -121,10 +122,26 @@ class Painter:
             return np.zeros(0)
         return data.responses(axes, shown, rows, x, colour)
 
+    def _codes(
+        self, axes: Any, curves: list[tuple[Subject, Array, str]], depth: int
+    ) -> list[Array]:
+        """Draw the special codes of these curves, each with its grid and colour."""
+        special, found = curves[0][0].special, []
+        if special is None or not special.seen or self.heights.style.slopes:
+            return []
+        x = np.concatenate([grid for _, grid, _ in curves])
+        for g, (subject, _, colour) in enumerate(curves):
+            found.append(self.heights.of(subject, marks(special))[:depth])
+            shift = 0.6 * ((g + 0.5) / len(curves) - 0.5)
+            _points(axes, code_places(special, x, shift), found[-1], colour)
+        name_codes(axes, special, x)
+        return found
+
     def line(self, panel: Panel, axes: Any) -> None:
         """Curves, lines or levels; one for each group."""
         heights, style, count = self.heights, self.heights.style, len(panel.subjects)
         crowded, lines, drawn, points = count > len(GROUP_COLOURS), [], [], [np.zeros(0)]
+        spanned = []
         for g, own in enumerate(panel.subjects.values()):
             shown = whole(own, heights.statistics) if style.scale == "response" else own
             x = heights.grid(own if shown.feature == own.feature else shown)
@@ -145,8 +162,10 @@ class Painter:
                 look |= {"drawstyle": "steps-post" if steps else "default"}
                 lines += axes.plot(x, values[0], color=colour, zorder=3, **look)
             drawn.append(values)
+            spanned.append((shown, x, colour))
             if not crowded:
                 points.append(self._rows(axes, own, shown, places, colour if count > 1 else FAINT))
+        drawn += self._codes(axes, spanned, len(drawn[0]))
         _frame_heights(axes, np.hstack(drawn), np.concatenate(points))
         if not heights.model.loss.discrete or style.scale == "response":
             low, high = np.sort(np.concatenate([axes.get_ylim(), *points]))[[0, -1]]

@@ -34,6 +34,8 @@ class Panel:
 def _meaning(model: Model, j: int) -> str:
     if model.choice is not None and j in model.choice.undecided:
         return "undecided, so left out"
+    if model.spec.terms[j].period and model.pattern[j] != "zero":
+        return "cyclic"
     discovered = len(model.spec.terms[j].menu) > 1
     return SHAPES[model.pattern[j]].meaning + (" (discovered)" if discovered else "")
 

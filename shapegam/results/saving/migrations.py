@@ -98,6 +98,12 @@ def _add_answers(model: Record, inference: Record) -> None:
     _add_shares(model["spec"], ranges[:, 1])
     _add_extents(model, ranges)
     inference |= {"factors": [], "scatter": None}
+    for feature in (model["spec"]["response"], *model["spec"]["features"]):
+        feature["special"] = None
+    for block in model["spec"]["blocks"]:
+        block["code"] = None
+    for term in model["spec"]["terms"]:
+        term |= {"period": 0.0, "zero_at": None}
     if posterior := inference["posterior"]:
         covariance, loadings = (decode(posterior.pop(k), {}) for k in ("covariance", "loadings"))
         scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))

@@ -8,6 +8,7 @@ is not listed is not saved. Changing a listed field is a new `VERSION`, with a m
 from shapegam.fitting.estimate import Options
 from shapegam.formula.features import Feature
 from shapegam.formula.spec import Block, ShapeTerm, Spec
+from shapegam.formula.special import Special
 from shapegam.inference.factor_tests import FactorTest
 from shapegam.inference.local_quantiles import LocalQuantiles
 from shapegam.inference.posterior import Posterior
@@ -18,6 +19,7 @@ from shapegam.noise.verdict import Verdict
 from shapegam.results.model import Model
 from shapegam.selection.choose import Choice, Margin
 from shapegam.terms.curve import Curve
+from shapegam.terms.cycle import Cycle
 from shapegam.terms.effect import Effect
 from shapegam.terms.planes import Planes
 from shapegam.terms.priors import Likelihood
@@ -29,7 +31,7 @@ _MODEL = """spec family=loss options labels=pattern beta curves=effects aliased 
 _SPEC = """formula response classes outputs features blocks terms offsets dotted weights groups
     smooth freq_weights trials lacking unnamed"""
 _TERM = """kind label function features menu by level centred output extrapolate columns smooth
-    knots sp may_escape"""
+    knots sp may_escape period zero_at"""
 _CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
     margins misfits undecided mixed twins"""
 _POSTERIOR = """beta curves=effects likelihoods knot_rows seen shift root own
@@ -39,12 +41,14 @@ _POSTERIOR = """beta curves=effects likelihoods knot_rows seen shift root own
 RECORDS: dict[str, tuple[type, str]] = {
     "Model": (Model, _MODEL),
     "Spec": (Spec, _SPEC),
-    "Feature": (Feature, "expression kind levels fill shares"),
-    "Block": (Block, "term names features contrasts indicator sparse"),
+    "Feature": (Feature, "expression kind levels fill shares special"),
+    "Special": (Special, "column codes seen stand_in"),
+    "Block": (Block, "term names features contrasts indicator sparse code"),
     "ShapeTerm": (ShapeTerm, _TERM),
     "Options": (Options, "method alpha solver time_limit cov_type"),
     "Nothing": (Effect, ""),
     "Curve": (Curve, "knots values stepped"),
+    "Cycle": (Cycle, "knots values period"),
     "Planes": (Planes, "knots values slopes sign edf box=extent"),
     "Choice": (Choice, _CHOICE),
     "Margin": (Margin, "runner_up margin dispersion"),
@@ -56,7 +60,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "LocalQuantiles": (LocalQuantiles, "knots stages table deviation"),
     "Statistics": (Statistics, "edf total_edf dispersion loglik null_deviance average_link ranges"),
     "Posterior": (Posterior, _POSTERIOR),
-    "Likelihood": (Likelihood, "whiten y shape"),
+    "Likelihood": (Likelihood, "whiten y shape period"),
     "TermTest": (TermTest, "p_effect p_shape violation violation_at"),
     "Verdict": (Verdict, "rule ratio variable=term column clusters"),
 }

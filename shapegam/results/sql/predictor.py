@@ -71,6 +71,9 @@ class Predictor:
 
     def _block(self, block: Block, beta: Array) -> Node:
         features = [self._feature(f, block.term) for f in block.features]
+        if block.code is not None:
+            size = q.case([(features[0].coded([block.code]), beta[0])], 0)
+            return reduce(q.multiply, map(self._filled, features[1:]), size)
         if block.indicator:
             return q.case([(features[0].missing, beta[0])], 0)
         widths = [
@@ -107,7 +110,7 @@ class Predictor:
             if table["kind"] not in _EFFECTS:
                 raise _refusal(name, "its effect is neither a curve nor a set of planes")
             sql = _EFFECTS[table["kind"]](self.engine, table, [each.number for each in features])
-            sql = q.case([(f.missing, 0) for f in features if f.feature.fill is not None], sql)
+            sql = q.case([(test, 0) for f in features for test in f.off_curve], sql)
         return sql if by is None or term.level is not None else q.multiply(sql, self._filled(by))
 
     def _outside(self, term: ShapeTerm, effect: Effect, x: Encoded, by: Encoded | None) -> Node:
@@ -115,8 +118,7 @@ class Predictor:
         low, high = effect.knots[[0, -1]]
         ends = map(self.engine.exact, (low - 1e-9 * (high - low), high + 1e-9 * (high - low)))
         tests = [q.either(q.less(x.number, next(ends)), q.greater(x.number, next(ends)))]
-        if x.feature.fill is not None:
-            tests.append(q.negation(x.missing))
+        tests += map(q.negation, x.off_curve)
         if by is not None:
             size = (
                 self._filled(by) if term.level is None else by.by_level({term.level: q.number(1)})
@@ -149,6 +151,15 @@ def _curve(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
     return Pieces(x[0], knots[1:], knots, lines[:, :, None]).times(engine, np.ones(1))
 
 
+def _cycle(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
+    period = engine.exact(table["period"])
+    phase = q.subtract(x[0], q.multiply(period, q.floor(q.divide(x[0], period))))
+    # Before the first knot, the last cell of the turn before still runs.
+    turn = {key: np.append(table[key][-1], table[key]) for key in ("x", "value", "slope")}
+    turn["x"][0] -= table["period"]
+    return engine.let(phase, lambda own: _curve(engine, table | turn, [own]))
+
+
 def _planes(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
     knots, slopes, heights = (table[key].reshape(-1, len(x)) for key in ("x", "slope", "value"))
     centre = knots.mean(axis=0)  # about which few digits cancel
@@ -159,4 +170,4 @@ def _planes(engine: Engine, table: dict[str, Any], x: Sequence[Node]) -> Node:
     return engine.extreme(table["kind"] == "max_plane", planes)
 
 
-_EFFECTS = {"curve": _curve, "max_plane": _planes, "min_plane": _planes}
+_EFFECTS = {"curve": _curve, "cycle": _cycle, "max_plane": _planes, "min_plane": _planes}
