@@ -30,6 +30,7 @@ nav:
   - Reference:
       - formulas.md
       - surfaces.md
+      - curve-options.md
       - tables.md
       - answers.md
       - results.md

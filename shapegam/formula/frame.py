@@ -13,6 +13,7 @@ from shapegam.errors import FormulaError, InputError, check_choice, listing
 from shapegam.fitting.pairs import Pair, with_pairs
 from shapegam.formula import surfaces
 from shapegam.formula.builder import Builder
+from shapegam.formula.curve_options import refuse_under_a_penalty
 from shapegam.formula.expressions import Expression, label_of, untrained
 from shapegam.formula.groupings import FormulaGroupings
 from shapegam.formula.response import read_response, read_trials, read_weights
@@ -86,6 +87,8 @@ def build_frame(
     _refuse_idle_options(parsed, smooth, penalised)
     if parsed.most_pairs and (penalised or all_open):
         raise FormulaError("pairs() is for fit(). Here every term is additive.")
+    for request in parsed.requests if penalised or all_open else ():
+        refuse_under_a_penalty(request.function, request.options)
     rules = _missing_rules(parsed, missing)
     expressions = {atom: untrained(atom, whole, scope) for atom in rules}
     prior, counts = read_weights(weights, whole), read_weights(freq_weights, whole, "freq_weights")

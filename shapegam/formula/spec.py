@@ -25,6 +25,7 @@ class Block:
     contrasts: tuple[Any, ...] = ()
     indicator: bool = False
     sparse: bool = False
+    code: int | None = None  # it indicates this special code instead, times any second feature
 
     @property
     def main_contrast(self) -> Any:
@@ -54,6 +55,8 @@ class ShapeTerm:
     shapes: tuple[str, ...] = ()
     hosts: tuple[int | None, ...] = ()
     pairable: bool = False
+    period: float = 0.0
+    zero_at: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ def read(
         )
     if len(arguments) != 2 or any(each.source == "." for each in arguments):
         raise refuse("a surface needs two arguments. To let the data pair curves, add pairs().")
-    for name in set(options) & {"sp", "levels"}:
+    for name in set(options) & {"sp", "levels", "period", "zero_at", "special"}:
         raise refuse(f"a surface does not take {name}=.")
     if options.get("smooth") is False or options.get("extrapolate") == "raise":
         raise refuse("a surface is always smooth, and extrapolates as 'linear' or 'flat'.")
@@ -74,7 +74,7 @@ def with_hosts(terms: Sequence[ShapeTerm], pairs: bool) -> list[ShapeTerm]:
     curves = {
         (term.features[0], term.by, term.level, term.output): j
         for j, term in enumerate(terms)
-        if term.kind in ("smooth curve", "exact curve")
+        if term.kind in ("smooth curve", "exact curve") and term.zero_at is None
     }
     found, seen = list[ShapeTerm](), set()
     for term in terms:

@@ -1,6 +1,7 @@
 """Terms: all that is particular to a kind of term. A new kind is a line of `TERMS`."""
 
 from shapegam.terms.base import Term
+from shapegam.terms.cycle import CyclicTerm
 from shapegam.terms.effect import Effect
 from shapegam.terms.exact_curve import ExactCurveTerm
 from shapegam.terms.factor import FactorTerm
@@ -14,6 +15,7 @@ __all__ = ["TERMS", "Effect", "Term"]
 TERMS: dict[str, type[Term]] = {
     "smooth curve": CurveTerm,
     "exact curve": ExactCurveTerm,
+    "cyclic curve": CyclicTerm,
     "joint planes": PlanesTerm,
     "whole factor": FactorTerm,
     "grid surface": SurfaceTerm,

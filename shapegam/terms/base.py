@@ -102,6 +102,10 @@ class Basis(Penalised):
         """A few free values, with `directions`, that stand for it in a test; None for bins of x."""
         return None
 
+    def zeroed(self) -> "Basis":
+        """The same functions, each moved to be zero where its term asks, if that is not so yet."""
+        return self
+
     def unit_ball(self, weights: Array) -> UnitBall:
         """For the sup-norm penalty."""
         raise NotImplementedError

@@ -89,7 +89,9 @@ def test_predictions_keep_every_shape(seed):
 
 
 def test_a_written_surface_is_not_found_again():
-    model = sg.fit("y ~ s(a) + s(b) + s(c) + s(d) + s(f) + s(g) + te(a, c) + pairs()", sample(crossed))
+    model = sg.fit(
+        "y ~ s(a) + s(b) + s(c) + s(d) + s(f) + s(g) + te(a, c) + pairs()", sample(crossed)
+    )
     assert model.pairs.index[0] == "f,g" and "a,c" not in model.pairs.index
 
 

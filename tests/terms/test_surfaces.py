@@ -1,5 +1,5 @@
-from pathlib import Path
 from itertools import product
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -49,7 +49,9 @@ def test_shapes_hold_everywhere_even_against_the_data(seed):
     for axis, shape in enumerate(shapes):
         assert breach(model.predict(EVERYWHERE), shape, axis) < 1e-12
         assert breach(model.draws(EVERYWHERE, 20), shape, axis) < 1e-10
-    assert breach(sg.fit("y ~ s(x, z)", sample(seed, 150, wavy)).predict(EVERYWHERE), "inc", 0) > 0.1
+    assert (
+        breach(sg.fit("y ~ s(x, z)", sample(seed, 150, wavy)).predict(EVERYWHERE), "inc", 0) > 0.1
+    )
 
 
 def test_the_short_spellings_are_the_same_model():
@@ -98,7 +100,8 @@ def test_clarabel_finds_the_same_fit(formula, family):
 
 
 @pytest.mark.parametrize(
-    ("response", "family"), [("y", "gaussian"), ("count", "negative_binomial"), ("count", "poisson")]
+    ("response", "family"),
+    [("y", "gaussian"), ("count", "negative_binomial"), ("count", "poisson")],
 )
 def test_it_finds_the_truth(response, family):
     model, new = sg.fit(f"{response} ~ inc(x, z) + w", sample(3, 2000), family=family), sample(4)
@@ -111,7 +114,9 @@ def test_beside_main_curves_it_is_a_pure_interaction_that_harms_no_error():
     alone, beside = (sg.fit(f"y ~ te(x, z) + w + g{more}", data) for more in ("", " + s(x) + s(z)"))
     errors = [model.coef_table()["std_error"] for model in (alone, beside)]
     np.testing.assert_allclose(*errors, rtol=0.03)
-    terms = beside.predict(data[:400].merge(pd.DataFrame({"at": [0.1, 0.9]}), "cross").eval("x = at"), "terms")
+    terms = beside.predict(
+        data[:400].merge(pd.DataFrame({"at": [0.1, 0.9]}), "cross").eval("x = at"), "terms"
+    )
     assert terms["x,z"].std() > 0.2 and abs(terms["x,z"][::2].mean()) < 0.03
     additive = sg.fit("y ~ s(x) + s(z) + w + g", data).effect("x", [0.1, 0.9])
     main = beside.effect("x", [0.1, 0.9])
@@ -160,7 +165,9 @@ def test_units_order_and_repeats_change_nothing():
     moved = data.assign(x=1e6 + 1e3 * data["x"], z=1e-8 * data["z"], y=1e5 * data["y"])[::-1]
     np.testing.assert_allclose(sg.fit(formula, moved).fitted[::-1] / 1e5, expected, atol=1e-5)
     twice = sg.fit(formula, data.assign(times=2), freq_weights="times").fitted
-    np.testing.assert_allclose(twice, sg.fit(formula, pd.concat([data] * 2)).fitted[:200], atol=1e-5)
+    np.testing.assert_allclose(
+        twice, sg.fit(formula, pd.concat([data] * 2)).fitted[:200], atol=1e-5
+    )
 
 
 def test_missing_values_dates_and_ordered_levels():

@@ -99,8 +99,12 @@ def _add_answers(model: Record, inference: Record) -> None:
     _add_extents(model, ranges)
     inference |= {"factors": [], "scatter": None}
     model["pairs"], model["options"]["most_pairs"] = [], 0
+    for feature in (model["spec"]["response"], *model["spec"]["features"]):
+        feature["special"] = None
+    for block in model["spec"]["blocks"]:
+        block["code"] = None
     for term in model["spec"]["terms"]:
-        term |= {"shapes": [], "hosts": []}
+        term |= {"shapes": [], "hosts": [], "period": 0.0, "zero_at": None}
     if posterior := inference["posterior"]:
         covariance, loadings = (decode(posterior.pop(k), {}) for k in ("covariance", "loadings"))
         scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))

@@ -9,6 +9,7 @@ from shapegam.fitting.estimate import Options
 from shapegam.fitting.pairs import Pair
 from shapegam.formula.features import Feature
 from shapegam.formula.spec import Block, ShapeTerm, Spec
+from shapegam.formula.special import Special
 from shapegam.inference.factor_tests import FactorTest
 from shapegam.inference.local_quantiles import LocalQuantiles
 from shapegam.inference.posterior import Posterior
@@ -19,6 +20,7 @@ from shapegam.noise.verdict import Verdict
 from shapegam.results.model import Model
 from shapegam.selection.choose import Choice, Margin
 from shapegam.terms.curve import Curve
+from shapegam.terms.cycle import Cycle
 from shapegam.terms.effect import Effect
 from shapegam.terms.grid import Grid, Side
 from shapegam.terms.planes import Planes
@@ -31,7 +33,7 @@ _MODEL = """spec family=loss options labels=pattern beta curves=effects aliased 
 _SPEC = """formula response classes outputs features blocks terms offsets dotted weights groups
     smooth freq_weights trials lacking unnamed"""
 _TERM = """kind label function features menu by level centred output extrapolate columns smooth
-    knots sp may_escape shapes hosts"""
+    knots sp may_escape shapes hosts period zero_at"""
 _CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
     margins misfits undecided mixed twins"""
 _POSTERIOR = """beta curves=effects likelihoods knot_rows seen shift root own
@@ -41,12 +43,14 @@ _POSTERIOR = """beta curves=effects likelihoods knot_rows seen shift root own
 RECORDS: dict[str, tuple[type, str]] = {
     "Model": (Model, _MODEL),
     "Spec": (Spec, _SPEC),
-    "Feature": (Feature, "expression kind levels fill shares"),
-    "Block": (Block, "term names features contrasts indicator sparse"),
+    "Feature": (Feature, "expression kind levels fill shares special"),
+    "Special": (Special, "column codes seen stand_in"),
+    "Block": (Block, "term names features contrasts indicator sparse code"),
     "ShapeTerm": (ShapeTerm, _TERM),
     "Options": (Options, "method alpha solver time_limit cov_type most_pairs"),
     "Nothing": (Effect, ""),
     "Curve": (Curve, "knots values stepped"),
+    "Cycle": (Cycle, "knots values period"),
     "Planes": (Planes, "knots values slopes sign edf box=extent"),
     "Grid": (Grid, "knots values sides near"),
     "Side": (Side, "knots shares shape host follows flat"),
@@ -61,7 +65,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "LocalQuantiles": (LocalQuantiles, "knots stages table deviation"),
     "Statistics": (Statistics, "edf total_edf dispersion loglik null_deviance average_link ranges"),
     "Posterior": (Posterior, _POSTERIOR),
-    "Likelihood": (Likelihood, "whiten y shape"),
+    "Likelihood": (Likelihood, "whiten y shape period"),
     "TermTest": (TermTest, "p_effect p_shape violation violation_at"),
     "Verdict": (Verdict, "rule ratio variable=term column clusters"),
 }
