@@ -77,7 +77,8 @@ SPARSE_COLUMNS, SPARSE_CELLS = 20, 200_000
 
 # Surfaces, tuned on the "tune" problems of benchmarks/surfaces.py.
 GRID_KNOTS, PAIR_KNOTS, MOST_GRID_KNOTS = 2.1, 1.4, 24  # along each side, times n^(1/4)
-MOST_STAND_IN_KNOTS = 8  # likewise, while other terms' shapes are chosen
+EVEN_GRID_SHARE = 0.5  # of those are spread over the range, as a grid has few for its tails
+MOST_STAND_IN_KNOTS = 8  # along each side, while other terms' shapes are chosen
 TEST_GRID_RANGE = 3, 5  # likewise, in a test: more knots cost power
 WAVE_LENGTHS = 0.6, 0.25, 0.08  # of a prior's random curves; kind 0 is a line, and the last a walk
 PRODUCT_KINDS = (0, 0), (1, 1), (2, 2), (3, 3), (4, 4), (0, 2), (2, 0)  # of x's and z's curves

@@ -47,7 +47,7 @@ class SmoothModel:
         curves = sum(s != "lin" and problem.terms[j].ordered for j, s in present.items()) or 1
         given = problem.weights, problem.nobs, curves
         alone = {j: problem.terms[j].smooth_basis(shape, *given) for j, shape in present.items()}
-        return {j: own and own.term.beside(own, alone, *given[:2]) for j, own in alone.items()}
+        return {j: own and own.term.beside(own, alone, problem.weights) for j, own in alone.items()}
 
     @property
     def numbers(self) -> list[int]:

@@ -20,7 +20,6 @@ from shapegam.design.problem import Problem
 from shapegam.inference.zero_bin import bin_means, binned_axis
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
-from shapegam.noise.added_terms import AddedTerms
 from shapegam.noise.information import Information
 from shapegam.noise.scaling import LEAST_DF, mixture_tail, restored, robust_tail
 from shapegam.noise.variance import Noise
@@ -226,17 +225,9 @@ def term_tests(
     `scales` are the dispersions against which the bases were smoothed.
     """
     program, solution, scales = smoothed.program, smoothed.solution, [noise.overall, *scales]
-    coarse = {
-        b: program.bases[b].coarse(program.problem.weights, program.problem.nobs) for b in tested
-    }
-    binned = {b: _binned(program.bases[b].term, program.problem) for b in tested if not coarse[b]}
+    binned = {b: _binned(program.bases[b].term, program.problem) for b in tested}
     at_fit, results = _Bins(program, solution, binned, scales), []
     for b in tested:
-        if coarse[b]:
-            results.append(
-                TermTest(AddedTerms(program, solution, [coarse[b]], b).p_value(0, noise))
-            )
-            continue
         test, df = at_fit.test(b, noise)
         if df < _SCARCE_DF and _NEGLIGIBLE < test.p_shape < 0.5:
             freed, left = at_fit.test(b, _freed_noise(program, b, noise), elsewhere=True)

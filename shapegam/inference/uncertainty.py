@@ -21,6 +21,7 @@ from shapegam.inference.one_sided import knot_rows
 from shapegam.inference.posterior import Posterior, compacted, differenced, slot_errors
 from shapegam.inference.significance import TermTest
 from shapegam.inference.spread import Scatter, learn_scatter
+from shapegam.noise.added_terms import AddedTerms
 from shapegam.noise.information import Information
 from shapegam.noise.term_noise import curve_scales
 from shapegam.noise.variance import Noise
@@ -221,10 +222,16 @@ class Uncertainty:
         results, written = {}, len(self.problem.terms) - len(self.estimate.pairs)
         given = [j for j in self.estimate.live if j < written and j not in self.discovered]
         if given and not self.estimate.penalty and not self._saturated(self.noise.used):
-            tested = {j: b for b, j in enumerate(self._reference.numbers) if j in given}
-            smoothed, bases = self._reference.smoothed, list(tested.values())
-            found = significance.term_tests(smoothed, bases, self.noise, self._scales)
-            results = dict(zip(tested, found, strict=True))
+            smoothed, problem, tested = self._reference.smoothed, self.problem, {}
+            bases = dict(zip(self._reference.numbers, smoothed.program.bases, strict=True))
+            for b, j in ((b, j) for b, j in enumerate(bases) if j in given):
+                if coarse := problem.terms[j].test_basis(bases, problem.weights, problem.nobs):
+                    scores = AddedTerms(smoothed.program, smoothed.solution, [coarse], b)
+                    results[j] = TermTest(scores.p_value(0, self.noise))
+                else:
+                    tested[j] = b
+            found = significance.term_tests(smoothed, [*tested.values()], self.noise, self._scales)
+            results |= dict(zip(tested, found, strict=True))
         return tuple(results.get(j, TermTest()) for j in range(len(self.problem.terms)))
 
     @cached_property

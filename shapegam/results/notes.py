@@ -133,19 +133,23 @@ def _choice_notes(frame: Frame, model: Model, choice: Choice) -> Iterator[Note]:
         yield None, f"{pair} nearly duplicate each other, so the choice between them is fragile."
 
 
-def _keeps(model: Model, surface: ShapeTerm, curve: ShapeTerm) -> bool:
-    """Whether a curve together with this surface has the curve's shape."""
-    sides = zip(surface.hosts, surface.shapes, strict=True)
-    shapes = [shape for j, shape in sides if j is not None and model.spec.terms[j] is curve]
-    within = (SHAPES[curve.menu[0]].contains(SHAPES[shape]) for shape in shapes)
-    return any(within) or (bool(shapes) and surface.function == "pairs")
+def _keeps(model: Model, other: ShapeTerm, term: ShapeTerm, a: int) -> bool:
+    """Whether a term's shape along argument a holds for its sum with the other one."""
+    terms = model.spec.terms
+    if term.shapes:
+        host = term.hosts[a]
+        return host is not None and (other is terms[host] or host in other.hosts)
+    sides = zip(other.hosts, other.shapes, strict=True)
+    shapes = [shape for j, shape in sides if j is not None and terms[j] is term]
+    within = (SHAPES[term.menu[0]].contains(SHAPES[shape]) for shape in shapes)
+    return any(within) or (bool(shapes) and other.function == "pairs")
 
 
 def _overlaps(model: Model) -> Iterator[Note]:
     """Given shapes that predictions need not have, as another term moves with the same column."""
     spec = model.spec
     live = [spec.terms[j] for j in model.live if not spec.terms[j].output]
-    shaped = [t for t in live if len(t.menu) == 1 and t.menu != ("s",) and not t.level]
+    shaped = [t for t in live if len(t.menu) == 1 and {*t.menu, *t.shapes} != {"s"} and not t.level]
     if not shaped:
         return
 
@@ -162,11 +166,13 @@ def _overlaps(model: Model) -> Iterator[Note]:
     for term in shaped:
         others = {
             name: None
-            for column in sorted(columns(term.features))
+            for a, feature in enumerate(term.features)
+            if not term.shapes or term.shapes[a] != "s"
+            for column in sorted(columns((feature,)))
             for other, name in users[column]
             # The levels of one by= factor share no row.
             if other is not term and not (other and other.level and other.by == term.by)
-            if not (other and _keeps(model, other, term))
+            if not (other and _keeps(model, other, term, a))
         }
         if others:
             yield errors.ShapeWarning, _say(_OVERLAP, term.function, term.label, listing(others, 3))

@@ -26,10 +26,10 @@ from shapegam.terms.base import Basis
 from shapegam.terms.curve import Cone
 from shapegam.terms.effect import Effect
 from shapegam.terms.factor import LevelBasis, Levels
+from shapegam.terms.grid_basis import GridBasis
 from shapegam.terms.penalties import GradientRidge, Lasso, Ridge, Roughness, SortedL1, SupNorm
 from shapegam.terms.planes import Planes, Points
 from shapegam.terms.shapes import Shape
-from shapegam.terms.surface import GridBasis
 
 MAX_JOINT_POINTS = 1_000
 

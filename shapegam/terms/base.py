@@ -98,10 +98,6 @@ class Basis(Penalised):
         """The basis with the prior that suits the log likelihood moment'c - c'(precision)c / 2."""
         raise NotImplementedError
 
-    def coarse(self, weights: Array, nobs: int) -> "Basis | None":
-        """A few free values, with `directions`, that stand for it in a test; None for bins of x."""
-        return None
-
     def zeroed(self) -> "Basis":
         """The same functions, each moved to be zero where its term asks, if that is not so yet."""
         return self
@@ -207,9 +203,13 @@ class Term:
         """Its basis in a smooth fit of so many curves, or None if `stand_in` takes its place."""
         return Basis(self, SHAPES[shape])
 
-    def beside(self, own: Basis, bases: Mapping[int, Any], weights: Array, nobs: int) -> Basis:
+    def beside(self, own: Basis, bases: Mapping[int, Any], weights: Array) -> Basis:
         """Its smooth basis, given those of the other terms by their numbers."""
         return own
+
+    def test_basis(self, bases: Mapping[int, Any], weights: Array, nobs: int) -> Basis | None:
+        """A few free values, with `directions`, that stand for it in a test; None for bins of x."""
+        return None
 
     def final_basis(self, shape: str, tuning: Tuning) -> Basis | None:
         """Its basis in the fit that users get, or None if its `columns` are all that it needs."""

@@ -6,7 +6,7 @@ whichever row each surface is in; so the curve's difference, plus each surface's
 zero. Both are rules of one form: a sum of minima over groups of linear forms.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,11 @@ from shapegam.kernels.generators import EITHER
 from shapegam.support.arrays import Array, Sparse, spans
 from shapegam.terms.effect import Effect
 from shapegam.terms.grid import Grid
+from shapegam.terms.grid_basis import GridBasis
 from shapegam.terms.shapes import SHAPES, Shape
-from shapegam.terms.surface import GridBasis
 
 # A surface's place among the parts, its grid, and the number of a side.
-_Along = tuple[int, Grid, int]
+_Along = tuple[int, Grid | GridBasis, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class _Builder:
         matrix, places = differences(grid.sides[a].knots, shape)
         sizes = [len(side.knots) for side in grid.sides]
         forms = np.einsum("di,jk->djki" if a else "di,jk->djik", matrix, np.eye(sizes[1 - a]))
-        return self._add(part, forms.reshape(-1, len(grid.values))), places, sizes[1 - a]
+        return self._add(part, forms.reshape(-1, sizes[0] * sizes[1])), places, sizes[1 - a]
 
     def alone(self, along: _Along, shape: Shape) -> None:
         first = self._add_surface(along, shape)[0]
@@ -128,13 +128,13 @@ def _inequalities(
     return Inequalities(sparse.vstack(builder.forms, format="csr"), groups, dict(list(hosts)))
 
 
-def _sides(grids: dict[int, Grid]) -> Iterator[_Along]:
+def _sides(grids: Mapping[int, Grid | GridBasis]) -> Iterator[_Along]:
     return ((part, grid, a) for part, grid in grids.items() for a in range(2))
 
 
 def of_bases(bases: Sequence[Any], sizes: Sequence[int], first: int) -> Inequalities | None:
     """The rules, if any, for bases with so many slots, which start at `first`."""
-    grids = {b: basis.grid for b, basis in enumerate(bases) if isinstance(basis, GridBasis)}
+    grids = {b: basis for b, basis in enumerate(bases) if isinstance(basis, GridBasis)}
     if not grids:
         return None
     place = {basis.term.name: b for b, basis in enumerate(bases)}

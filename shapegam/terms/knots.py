@@ -29,6 +29,16 @@ from shapegam.terms.penalties import Roughness
 from shapegam.terms.warp import Warp
 
 
+def spread_knots(values: Array, count: int, even: float) -> Array:
+    """Up to `count` of the sorted values: evenly in rank, bar a share that is `even` in range."""
+    if len(values) <= count:
+        return values
+    ranks = np.linspace(0, 1, len(values))
+    blend = (1 - even) * ranks + even * (values - values[0]) / np.ptp(values)
+    places = np.interp(np.linspace(0, 1, count), blend, np.arange(len(values)))
+    return values[np.rint(places).astype(np.intp)]
+
+
 def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, curves: int) -> Array:
     """The user's knots, or more as n grows and fewer as curves multiply: mostly at quantiles."""
     values = axis.quantiles
@@ -37,16 +47,8 @@ def smooth_knots(axis: Axis, wanted: int | tuple[float, ...] | None, n: int, cur
     if wanted is not None:
         return evenly_ranked(values, wanted)
     most = min(MOST_KNOTS, max(KNOT_BUDGET / curves, 3))
-    count, span, knots = (
-        int(min(SMOOTH_KNOTS[0] * n ** SMOOTH_KNOTS[1], most)),
-        np.ptp(values),
-        values,
-    )
-    if len(values) > count:
-        ranks = np.linspace(0, 1, len(values))
-        blend = (1 - EVEN_KNOT_SHARE) * ranks + EVEN_KNOT_SHARE * (values - values[0]) / span
-        places = np.interp(np.linspace(0, 1, count), blend, np.arange(len(values)))
-        knots = values[np.rint(places).astype(np.intp)]
+    count, span = int(min(SMOOTH_KNOTS[0] * n ** SMOOTH_KNOTS[1], most)), np.ptp(values)
+    knots = spread_knots(values, count, EVEN_KNOT_SHARE)
     # With many rows, even the outermost thousandth can be long enough to bend.
     ends = zip(axis.tails, (values[:2], values[-2:]), strict=True)
     tails = [tail for tail, gap in ends if np.ptp(gap) > span / count]

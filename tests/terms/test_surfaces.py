@@ -232,6 +232,12 @@ def test_what_cannot_be_fitted_is_refused_by_name(right, options, message):
         sg.fit(f"y ~ {right}", sample(), **options)
 
 
+@pytest.mark.parametrize("right", ["inc(x) + te(x, z)", "te(inc(x), z) + te(x, w)"])
+def test_a_shape_that_another_surface_can_undo_is_pointed_out(right):
+    with pytest.warns(sg.ShapeWarning, match="predictions need not"):
+        sg.fit(f"y ~ {right}", sample(n=100))
+
+
 def test_paths_refuse_it():
     with pytest.raises(sg.InputError, match="cannot penalise x,z"):
         sg.path("y ~ te(x, z) + w", sample())
