@@ -85,13 +85,13 @@ def further_pairs(problem: Problem, model: SmoothModel, count: int, most: int) -
     added = [PairTerm.of(terms, p).test_basis(bases, problem.weights, problem.nobs) for p in pairs]
     scores, left = AddedTerms(program, model.smoothed.solution, added), set(range(len(pairs)))
     found: list[Pair] = []
-    while len(found) < most:
+    while left and len(found) < most:
         bar = level * (count + len(found) + 1)
-        quick = sorted((scores.p_value(a, noise, quickly=True), a) for a in left)
-        tests = ((scores.p_value(a, noise), a) for p, a in quick if p < bar**0.5)
-        if (best := next((test for test in tests if test[0] < bar), None)) is None:
+        rough, a = min((scores.p_value(a, noise, below=0.0), a) for a in left)
+        if rough > bar**0.5:  # noise is seldom so much less than usual where a pair lies
             break
-        found.append(Pair(pairs[best[1]], best[0]))
-        left.remove(best[1])
-        scores.include(best[1])
+        left.remove(a)
+        if (p_value := scores.p_value(a, noise, below=bar**0.5)) < bar:
+            found.append(Pair(pairs[a], p_value))
+            scores.include(a)
     return found

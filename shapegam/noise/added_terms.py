@@ -41,46 +41,51 @@ class AddedTerms:
         for b, (own, each) in enumerate(zip(self._own, values, strict=True), count):
             mix[own, layout.slots(b)][:, 1:] = np.diff(each, axis=1)
         whole = mix @ info.penalised
-        self._norms = np.sqrt(np.sum(whole * mix, axis=1) + 1e-100)
+        norms = np.sqrt(np.sum(whole * mix, axis=1) + 1e-100)
         mix[:, kept] -= whole[:, kept] @ invert(info.penalised[np.ix_(kept, kept)])
-        self._mix = mix / self._norms[:, None]
-        self._information = whole / self._norms[:, None] @ self._mix.T
-        self._score = self._mix @ (info.system.moment + info.pull - info.penalised @ coef)
+        mix, whole = mix / norms[:, None], whole / norms[:, None]
+        self._information, self._values = whole @ mix.T, mix @ info.to_values.T
+        self._score = mix @ (info.system.moment + info.pull - info.penalised @ coef)
 
-    def _axes(self, among: Array, net_of: Array) -> Array:
-        """Mixes of some directions that have unit information, bar any that the rows cannot see."""
-        rows = np.eye(len(self._score))[among] if len(among) else net_of[:0]
-        rows -= rows @ self._information @ net_of.T @ net_of
-        spectrum, axes = np.linalg.eigh(rows @ self._information @ rows.T)
+    def _axes(self, a: int, among: Array, net_of: Array | None = None) -> Array:
+        """Mixes of some of basis a's directions with unit information, bar any that is unseen."""
+        information, rows = self._information[self._own[a], self._own[a]], np.eye(len(among))[among]
+        if net_of is not None:
+            rows -= rows @ information @ net_of.T @ net_of
+        spectrum, axes = np.linalg.eigh(rows @ information @ rows.T)
         seen = spectrum > 1e-8
         return (axes[:, seen] / np.sqrt(spectrum[seen])).T @ rows
 
     def _sets(self, a: int) -> list[Array]:
         """The nested sets of basis a's directions, each net of those of degree 0."""
-        places, degrees = np.arange(len(self._score))[self._own[a]], self._degrees[a]
-        held = self._axes(places[degrees == 0], np.zeros((0, len(self._score))))
-        tops = np.unique(np.minimum(_DEGREES, degrees.max()))
-        sets = (self._axes(places[(degrees > 0) & (degrees <= top)], held) for top in tops)
+        degrees = self._degrees[a]
+        held, tops = self._axes(a, degrees == 0), np.unique(np.minimum(_DEGREES, degrees.max()))
+        sets = (self._axes(a, (degrees > 0) & (degrees <= top), held) for top in tops)
         return [axes for axes in sets if len(axes)]
 
-    def p_value(self, a: int, noise: Noise, quickly: bool = False) -> float:
-        """Whether basis a adds anything; `quickly` as if the noise were even."""
-        found = []
+    def p_value(self, a: int, noise: Noise, below: float = np.inf) -> float:
+        """Whether basis a adds anything.
+
+        Uneven noise takes passes over the rows, so it is allowed for only in sets whose p-value
+        under even noise is `below` this.
+        """
+        found, own = [], self._own[a]
         for axes in self._sets(a):
-            gain = float(np.sum((axes @ self._score) ** 2))
-            if quickly or not noise.verdict.robust:
-                found.append(mixture_tail(gain / noise.overall, np.array([len(axes)]), noise.df))
-            else:
-                values = axes @ self._mix @ self.info.to_values.T
-                rows = self.info.layout.rows.directions(values, self.info.system.reduced)
-                found.append(rao_scott(gain, len(axes), noise.along(rows), pooled=True)[1])
+            gain = float(np.sum((axes @ self._score[own]) ** 2))
+            found.append(mixture_tail(gain / noise.overall, np.array([len(axes)]), noise.df))
+            if noise.verdict.robust and found[-1] < below:
+                rows = self.info.layout.rows
+                spread = noise.along(
+                    rows.directions(axes @ self._values[own], self.info.system.reduced)
+                )
+                found[-1] = rao_scott(gain, len(axes), spread, pooled=True)[1]
         measured = [p for p in found if not np.isnan(p)]
         return min(min(measured) * len(measured), 1.0) if measured else np.nan if found else 1.0
 
     def include(self, a: int) -> None:
         """Let the model hold basis a too."""
-        axes = self._axes(np.arange(len(self._score))[self._own[a]], self._information[:0])
-        shared = axes @ self._information
-        self._score = self._score - shared.T @ (axes @ self._score)
-        self._mix = self._mix - shared.T @ (axes @ self._mix)
-        self._information = self._information - shared.T @ shared
+        own, axes = self._own[a], self._axes(a, self._degrees[a] >= 0)
+        shared = axes @ self._information[own]
+        self._score -= shared.T @ (axes @ self._score[own])
+        self._values -= shared.T @ (axes @ self._values[own])
+        self._information -= shared.T @ shared
