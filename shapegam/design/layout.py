@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shapegam.design.problem import Problem
+from shapegam.design.problem import MAX_CELLS, Problem
 from shapegam.design.rows import RowSource
 from shapegam.errors import InputError
 from shapegam.kernels import hats
@@ -23,6 +23,17 @@ def check_slots(slots: int) -> None:
         raise InputError(
             f"The model needs {slots:,} coefficients at once; the limit is {MAX_SLOTS:,}. "
             "Use fewer terms, levels or knots, or let auto(.) choose the terms."
+        )
+
+
+def check_levels(problem: Problem) -> None:
+    """Refuse random effects whose levels, bar those of the widest factor, are too many."""
+    *others, widest = sorted(factor.width for factor in problem.factors)
+    if problem.random and (sum(others) > MAX_SLOTS or sum(others) * widest > MAX_CELLS):
+        raise InputError(
+            f"Beside the {widest:,} columns of the longest factor or random effect, the others "
+            f"have {sum(others):,}; the limit is {min(MAX_SLOTS, MAX_CELLS // widest):,}. Only "
+            "the longest may have any number of levels, so leave out one of the others."
         )
 
 
@@ -45,6 +56,10 @@ class Layout:
         self._strands = spans(map(len, own), len(factors))
         self.masses: list[Any] = [None] * len(bases)
         self.place(dict(enumerate(tables)))
+
+    def use(self, problem: Problem) -> None:
+        """Go on with a problem that differs only in its ridges."""
+        self.problem = self.rows.problem = problem
 
     def place(self, tables: Mapping[int, Array]) -> None:
         """Give some bases the slots of new tables."""

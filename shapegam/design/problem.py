@@ -171,6 +171,46 @@ class Problem:
         return dense_places(self.columns, self.factors)
 
     @cached_property
+    def random(self) -> tuple[Factor, ...]:
+        """The factors that are random effects."""
+        return tuple(factor for factor in self.factors if factor.ridge)
+
+    @property
+    def fixed_width(self) -> int:
+        """The number of parametric columns that are not theirs."""
+        return self.width - sum(factor.width for factor in self.random)
+
+    @cached_property
+    def ridges(self) -> Array:
+        """Their ridge on each parametric column, and 0 on the others."""
+        ridges = np.zeros(self.width)
+        for factor in self.random:
+            ridges[factor.places] = factor.ridge
+        return ridges
+
+    def with_ridges(self, ridges: Mapping[int, float]) -> "Problem":
+        """The model with other ridges for the random effects of these keys."""
+        own = (replace(f, ridge=f.ridge and ridges.get(f.key, f.ridge)) for f in self.factors)
+        return replace(self, factors=tuple(own))
+
+    def with_ridges_of(self, other: "Problem", times: float = 1.0) -> "Problem":
+        """The model with another's ridges, or a multiple of them."""
+        ridges = {f.key: f.ridge * (times if f.ratio else 1.0) for f in other.random}
+        return self.with_ridges(ridges) if ridges else self
+
+    def random_link(self, beta: Array) -> Array:
+        """What the random effects add to the linear predictor."""
+        parts = (factor.times(beta[:, factor.places]) for factor in self.random)
+        return sum(parts, np.zeros(self.y.shape))
+
+    @property
+    def unit_weight(self) -> float:
+        """The weight that counts as one observation where the family has no dispersion."""
+        if self.cov_type != "weighted":
+            return 1.0
+        return float(self.weights @ self.prior_weights) / self.total_weight
+
+    @cached_property
     def has_intercept(self) -> bool:
         """Whether the first parametric column is all ones."""
         first = len(self.columns) > 0 and all(factor.first for factor in self.factors)
@@ -222,12 +262,14 @@ class Problem:
         """Pearson's estimate after `used` degrees of freedom; 1 if the family has none."""
         if not self.loss.has_dispersion:
             return 1.0
+        return max(self.pearson(eta) / max(self.nobs - used, 1.0), 1e-300)
+
+    def pearson(self, eta: Array) -> float:
+        """The sum of the squared Pearson residuals."""
         if self.loss.quadratic:
-            squares = self.deviance(eta)
-        else:
-            weight, score = self.working(eta)
-            squares = float(np.sum(score * (score / np.maximum(weight[0], 1e-300))))
-        return max(squares / max(self.nobs - used, 1.0), 1e-300)
+            return self.deviance(eta)
+        weight, score = self.working(eta)
+        return float(np.sum(score * (score / np.maximum(weight[0], 1e-300))))
 
     def with_level_only(self, level: bool) -> "Problem":
         """The model with an intercept, or not, as its whole parametric part."""
@@ -238,11 +280,20 @@ class Problem:
         more = [block for block in more if len(block)]
         return replace(self, columns=np.vstack([self.columns, *more])) if more else self
 
+    def with_factors(self, more: Iterable[Factor]) -> "Problem":
+        """The model with further factors in the last places, the widest of them last."""
+        factors, first = list(self.factors), self.width
+        for factor in sorted(more, key=lambda factor: factor.width):
+            factors.append(replace(factor, first=first))
+            first += factor.width
+        return replace(self, factors=tuple(factors))
+
     def all_dense(self) -> "Problem":
-        """The same model with its factors as dense columns."""
-        check_cells(self.width, self.n, "Centre the numbers that are nearly aliased with a factor")
-        columns = parametric_matrix(self.columns, self.factors).T.toarray("C")
-        return replace(self, columns=columns, factors=())
+        """The same model with its fixed factors as dense columns."""
+        fixed = np.flatnonzero(self.ridges == 0)
+        check_cells(len(fixed), self.n, "Centre the numbers that are nearly aliased with a factor")
+        columns = parametric_matrix(self.columns, self.factors)[:, fixed].T.toarray("C")
+        return replace(self, columns=columns, factors=self.random)
 
     def without_columns(self, places: set[int]) -> "Problem":
         """The model with zeros in the dense columns at these places."""

@@ -10,6 +10,7 @@ solvers never see the levels, and cost and memory are linear in their number.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class Reduced:
     def __init__(self, whole: Products, ridge: Array | float = 0.0, trace: float = _TRACE) -> None:
         self.whole_gram, self.gram, self.moment = whole.gram, whole.gram, whole.moment
         self.inverse, self.pull, self._alone = whole.own, whole.crossed, whole.pulled
-        self.ridge, self.gain, self.edf = whole.own, 0.0, 0.0
+        self.own, self.ridge, self.gain, self.edf = whole.own, whole.own, 0.0, 0.0
         if len(whole.own):
             padding = ridge + 1e-14 * np.einsum("lkk->l", whole.own) + 1e-200
             self.ridge = padding[:, None, None] * np.eye(len(self.pull))
@@ -77,6 +78,23 @@ class Reduced:
     def levels(self, values: Array) -> Array:
         """u (K, L) at these values of the slots."""
         return self._alone - self.pull @ values
+
+    @cached_property
+    def kept(self) -> Array:
+        """For one linear predictor, the diagonal of Z'WZ that the ridge leaves to the residuals."""
+        return (self.ridge * self.inverse * self.own)[:, 0, 0]
+
+    @cached_property
+    def pull_squares(self) -> Array:
+        """G'G, where G is the ridge times H."""
+        pull = self.ridge[:, 0] * self.pull[0]
+        return pull.T @ pull
+
+    @cached_property
+    def kept_pull_squares(self) -> Array:
+        """The same, weighted by `kept`."""
+        pull = self.ridge[:, 0] * np.sqrt(self.kept)[:, None] * self.pull[0]
+        return pull.T @ pull
 
     def net(self, other: Products) -> Products:
         """Products under other weights, of the columns B - ZH that this elimination leaves."""

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from shapegam.design.layout import Layout, check_slots
+from shapegam.design.layout import Layout, check_levels, check_slots
 from shapegam.design.problem import Problem
 from shapegam.design.products import Reduced
 from shapegam.support.arrays import Array
@@ -76,7 +76,7 @@ def _levelled(old: Problem, new: Problem, places: Array, back: Array, means: Arr
     if back.ndim == 2 and not old.has_intercept:
         nearest = np.zeros((1, new.width))
         nearest[0, new.places] = new.columns @ share
-        for factor in new.factors[-1:]:
+        for factor in (f for f in new.factors[-1:] if not f.ridge):
             nearest[0, factor.places] = factor.sums(share) / factor.sums(share, 2)
         unit, constant = rebased.unscale(nearest), new.link(nearest, ())
     offset = old.offset + overall * constant * unit.any()
@@ -97,19 +97,22 @@ def orthonormalise(problem: Problem) -> Rebased:
     """Dense columns that are uncorrelated and of unit mean square, then the factors, widest last.
 
     The dense ones are also uncorrelated with that last factor. Aliased columns are left out.
-    Factors turn dense if the columns are too nearly aliased for cross-products.
+    Factors turn dense if the columns are too nearly aliased for cross-products. Random effects
+    stay as they are: their ridge identifies them, and would not survive any mixing.
     """
+    if problem.random:
+        check_levels(problem)
     check_slots(problem.outputs * (problem.width - max([0, *(f.width for f in problem.factors)])))
     (centred, means), share = _centred(problem), problem.weights / problem.total_weight
     columns, mix, kept = _orthonormal(centred, share, problem.has_intercept)
     new, places = replace(problem, columns=columns), problem.places[kept]
     within = np.zeros((len(centred), 0))
-    if problem.factors:
-        live = np.ones(problem.width, dtype=bool)
-        for factor in problem.factors:
+    live, fixed = np.ones(problem.width, dtype=bool), [f for f in problem.factors if not f.ridge]
+    if fixed:
+        for factor in fixed:
             live[factor.places] = factor.sums(share, 2) > 0
-        trial, order = _with_factors(new, places, problem.factors, live)
-        plain = all((f.sizes * f.sizes == f.sizes).all() for f in problem.factors)
+        trial, order = _with_factors(new, places, fixed, live)
+        plain = all((f.sizes * f.sizes == f.sizes).all() for f in fixed)
         ties, exact = _ties(trial, _SEEN if plain else _SOLVED_WELL)
         if not exact:  # as for a factor times year and year^2
             return orthonormalise(problem.all_dense())
@@ -118,14 +121,17 @@ def orthonormalise(problem: Problem) -> Rebased:
         live[order[last_first[_independent(ties[:, last_first])]]] = False
         centred = centred * live[problem.places, None]
         for last in _with_factors(new, places, problem.factors, live)[0].factors[-1:]:
-            within = last.sums(centred * share) / last.sums(share, 2)
-            centred -= last.times(within)
+            if not last.ridge:
+                within = last.sums(centred * share) / last.sums(share, 2)
+                centred -= last.times(within)
         columns, mix, kept = _orthonormal(centred, share, problem.has_intercept and not within.size)
         new = replace(problem, columns=columns)
+    if problem.factors:
         new, places = _with_factors(new, problem.places[kept], problem.factors, live)
-    dense, mapped = len(columns), len(places) - within.shape[1]
+    dense, mapped = len(columns), new.factors[-1].first if new.factors else len(places)
     back = np.zeros((problem.width, mapped))
-    back[problem.places, :dense], back[places[mapped:], :dense] = mix, -within.T @ mix
+    back[problem.places, :dense] = mix
+    back[places[mapped:][: within.shape[1]], :dense] = -within.T @ mix
     back[places[dense:mapped], np.arange(dense, mapped)] = 1.0
     return _levelled(problem, new, places, back, means)
 
@@ -161,7 +167,7 @@ def _independent(matrix: Array) -> Array:
 
 
 def _with_factors(
-    dense: Problem, places: Array, factors: tuple[Factor, ...], live: Array
+    dense: Problem, places: Array, factors: Sequence[Factor], live: Array
 ) -> tuple[Problem, Array]:
     """The dense columns followed by the factors' live ones, widest last, and the user's places."""
     kept = []
@@ -189,9 +195,10 @@ def net_of(problem: Problem, weight: Array, blocks: Sequence[Array]) -> list[Arr
     """What a rebased problem's columns leave of each block of rows (m, n), under weights (n,)."""
     source = Layout(replace(problem, y=problem.y[:1]), (), ()).rows
     weight, nets = weight[None, None], [block.copy() for block in blocks]
-    inverse = invert(Reduced(source.products(weight, problem.y[:1])).gram)
+    own, ridge = np.split(problem.ridges, [source.width])
+    inverse = invert(Reduced(source.products(weight, problem.y[:1]), ridge).gram + np.diag(own))
     for row in (row for net in nets for row in net):
-        reduced = Reduced(source.products(weight, weight[0] * row))
+        reduced = Reduced(source.products(weight, weight[0] * row), ridge)
         fitted = inverse @ reduced.moment
         row -= source.predict(np.append(fitted, 0.0), reduced.levels(fitted))[0]
     return nets

@@ -28,6 +28,16 @@ class Working:
             eta = np.zeros(problem.y.shape)
         return cls(*problem.working(eta), eta)
 
+    @classmethod
+    def curved(cls, problem: Problem, eta: Array) -> "Working":
+        """The model around eta, with the loss's own curvature in place of the Fisher weights."""
+        weight, score = problem.working(eta)
+        curvature = problem.loss.curvature(eta + problem.offset, weight, score)
+        if problem.anchors is not None:
+            curvature = curvature.copy()
+            curvature[:, :, problem.anchors.rows] = weight[:, :, problem.anchors.rows]
+        return cls(curvature, score, eta)
+
     def weigh(self, eta: Array) -> Array:
         """The weights times eta."""
         if len(eta) == 1:
@@ -85,12 +95,7 @@ def irls(
             return replace(incumbent or candidate, converged=False)
         if incumbent is not None and to_beat - candidate.objective <= slack:
             return replace(candidate, diverged=_still_moving(working, candidate))
-        weight, score = problem.working(candidate.eta)
-        curvature = problem.loss.curvature(candidate.eta + problem.offset, weight, score)
-        if problem.anchors is not None:
-            curvature = curvature.copy()
-            curvature[:, :, problem.anchors.rows] = weight[:, :, problem.anchors.rows]
-        incumbent, working = candidate, Working(curvature, score, candidate.eta)
+        incumbent, working = candidate, Working.curved(problem, candidate.eta)
     assert incumbent is not None
     return replace(incumbent, converged=False)
 

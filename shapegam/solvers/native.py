@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from shapegam.design.layout import Layout
-from shapegam.design.products import Reduced
+from shapegam.design.products import Products, Reduced
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
 from shapegam.solvers.irls import Working, irls
@@ -47,15 +47,21 @@ class Solver:
         self.layout = Layout(self.problem, program.bases, own)
         self.table = np.concatenate([program.plain_table(self.layout.rows.width), *own])
         self._system: System | None = None
+        self._whole: tuple[Working, Products] | None = None
+        self._reduced: Reduced | None = None  # of those
         self.use(program)
 
     def use(self, program: Program) -> None:
-        """Go on with a program that differs only in its quadratic penalties."""
+        """Go on with a program that differs only in its quadratic penalties and its ridges."""
         on_columns: set[type[Penalty]] = {Ridge} if self.problem.factors else {Ridge, Lasso}
         program.check("The active-set solver", on_columns, self.takes)
-        if program.penalties != self.program.penalties:  # eliminated levels hold their ridge
-            self._system = None
-        self.program, self._ridge = program, program.by_column(Ridge)
+        problem = program.problem
+        if program.penalties != self.program.penalties or problem is not self.problem:
+            self._system = self._reduced = None  # eliminated levels hold their ridge
+        self.program, self.problem, self._ridge = program, problem, program.by_column(Ridge)
+        self.layout.use(problem)
+        if problem.random:
+            self._ridge = np.where(problem.ridges, problem.ridges, self._ridge)
         self._quadratic: tuple[Array, Array] | None = None
 
     @property
@@ -63,16 +69,36 @@ class Solver:
         """Each basis's part of the table."""
         return [self.table[first:stop] for first, stop in pairwise(self.layout.start.tolist())]
 
+    def free_table(self) -> Array:
+        """The table without the shapes' constraints."""
+        own = (basis.free_table() for basis in self.program.bases)
+        return np.concatenate([self.table[: self.layout.plain], *own])
+
     def restate(self, gram: Array, moment: Array, table: Array) -> tuple[Array, Array]:
         """Cross-products over the slots, restated over the generators of a table."""
         return gen.restate(gram, moment, table, self.layout.start, self.layout.share)
 
+    def reduced(self, working: Working) -> Reduced:
+        """The cross-products over the slots. Other ridges need no new pass over the rows."""
+        rows, ridge = self.layout.rows, self._ridge[0, self.layout.rows.width :]
+        if not self.problem.random:
+            return Reduced(rows.products(working.weight, working.target), ridge)
+        if self._whole is None or self._whole[0] is not working:
+            self._whole = working, rows.products(working.weight, working.target)
+            self._reduced = None
+        self._reduced = self._reduced or Reduced(self._whole[1], ridge)
+        return self._reduced
+
+    def working_at(self, eta: Array | None) -> Working:
+        """The quadratic model around eta; one whose products are known, if that will do."""
+        if self._whole is not None and self.problem.loss.quadratic:
+            return self._whole[0]
+        return Working.at(self.problem, eta)
+
     def system(self, working: Working) -> System:
         """The cross-products for this quadratic model; one pass over the rows, then cached."""
         if self._system is None or self._system.working is not working:
-            rows = self.layout.rows
-            whole = rows.products(working.weight, working.target)
-            net = Reduced(whole, self._ridge[0, rows.width :])
+            net = self.reduced(working)
             self._system = System(working, net, *self.restate(net.gram, net.moment, self.table))
         return self._system
 
@@ -80,7 +106,7 @@ class Solver:
         """The cross-products around eta, which for a gaussian response are those of any eta."""
         if self._system is not None and self.problem.loss.quadratic:
             return self._system
-        return self.system(Working.at(self.problem, eta))
+        return self.system(self.working_at(eta))
 
     def quadratic_penalty(self, table: Array) -> tuple[Array, Array]:
         """S and s of the penalties c'Sc / 2 - s'c, over the generators of a table."""
@@ -95,7 +121,8 @@ class Solver:
         return matrix, pull
 
     def _penalised(self, system: System) -> tuple[Array, Array]:
-        if not any(each.quadratics for each in (self.program, *self.program.bases)):
+        holders = self.program, *self.program.bases
+        if not (self.problem.random or any(each.quadratics for each in holders)):
             return system.gram, system.moment
         self._quadratic = self._quadratic or self.quadratic_penalty(self.table)
         return system.gram + self._quadratic[0], system.moment + self._quadratic[1]
@@ -147,7 +174,7 @@ class Solver:
             tables = [moved.get(b, table) for b, table in enumerate(tables)]
             self.table = np.concatenate([self.table[: layout.plain], *tables])
             layout.place(moved)
-            self._system = self._quadratic = None
+            self._system = self._quadratic = self._whole = None
         violation /= scale or 1.0
         own = [(table, values[layout.slots(b)]) for b, table in enumerate(tables)]
         return Solution(
@@ -161,11 +188,16 @@ class Solver:
             tables=tuple(table.copy() for table in tables),
         )
 
-    def _penalty(self, beta: Array, own: Sequence[tuple[Array, Array]]) -> float:
+    def penalty(self, beta: Array, own: Sequence[tuple[Array, Array]]) -> float:
+        """The quadratic penalties, at these coefficients and each basis's table and values."""
         total = np.vdot(self._ridge * beta, beta) / 2
         for basis, each, masses in zip(self.program.bases, own, self.layout.masses, strict=True):
             total += sum(penalty.value(*each, masses) for penalty in basis.quadratics)
-        return float(total + self.table[:, gen.COST] @ np.abs(self.table[:, gen.COEF]))
+        return float(total)
+
+    def _penalty(self, beta: Array, own: Sequence[tuple[Array, Array]]) -> float:
+        costs = self.table[:, gen.COST] @ np.abs(self.table[:, gen.COEF])
+        return self.penalty(beta, own) + float(costs)
 
     def _effect(self, b: int, table: Array, values: Array) -> Effect:
         return self.program.bases[b].effect(table, values)
@@ -176,6 +208,10 @@ class Solver:
 
     def iterate(self, working: Working, tolerance: float | None = None) -> Solution:
         """Run IRLS from a quadratic model."""
+        return irls(self.problem, self.step, working, None, tolerance, self.null_penalty)
+
+    @property
+    def null_penalty(self) -> float:
+        """The penalty when every coefficient is zero."""
         rough = (basis.penalties.get(Roughness) for basis in self.program.bases)
-        at_zero = sum(float(np.vdot(each.anchor, each.anchor)) for each in rough if each) / 2
-        return irls(self.problem, self.step, working, None, tolerance, at_zero)
+        return sum(float(np.vdot(each.anchor, each.anchor)) for each in rough if each) / 2

@@ -15,6 +15,8 @@ from shapegam.terms.knots import box_ball
 from shapegam.terms.penalties import Lasso
 from shapegam.terms.shapes import SHAPES
 
+NO_VARIANCE = 1e60  # the ridge that stands for it, as arithmetic with infinity would give NaN
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -22,12 +24,22 @@ class Factor:
 
     Row i has `sizes[i]` in column `codes[i]`. No two columns share a row, so their Gram matrix is
     diagonal.
+
+    A random effect has a `ridge` on each column: the dispersion over its variance, or NaN until
+    that is learnt. `key` is then its first place among the user's columns.
     """
 
     codes: Array
     sizes: Array
     width: int
     first: int = 0
+    ridge: float = 0.0
+    key: int = 0
+
+    @property
+    def ratio(self) -> float:
+        """A random effect's variance over the dispersion."""
+        return 0.0 if self.ridge >= NO_VARIANCE else 1 / self.ridge
 
     @property
     def places(self) -> Array:
@@ -46,7 +58,13 @@ class Factor:
 
     def leverages(self, weight: Array) -> Array:
         """Each row's share of the weight of its column."""
-        return weight * self.sizes**2 / (self.sums(weight, 2) + 1e-300)[self.codes]
+        return weight * self.sizes**2 / (self.sums(weight, 2) + (self.ridge or 1e-300))[self.codes]
+
+    def lies_within(self, groups: Array) -> bool:
+        """Whether each column's rows are all in one of these groups."""
+        own = np.zeros(self.width, groups.dtype)
+        own[self.codes] = groups
+        return bool((own[self.codes] == groups).all())
 
     def matrix(self) -> Sparse:
         """The columns, (n, width)."""
@@ -60,7 +78,8 @@ class Factor:
     def keep(self, kept: Array, first: int) -> "Factor":
         """The columns that a mask marks, moved to place `first`."""
         codes = np.maximum(np.cumsum(kept) - 1, 0)[self.codes]
-        return Factor(codes, self.sizes * kept[self.codes], int(kept.sum()), first)
+        sizes = self.sizes * kept[self.codes]
+        return replace(self, codes=codes, sizes=sizes, width=int(kept.sum()), first=first)
 
 
 class Levels(Effect):
