@@ -25,7 +25,10 @@ def _shares_of(parts: Array) -> Array:
 class Clusters:
     """The clusters of a fit with Fisher weights (K, K, n), scores (K, n) and a rows' dispersion."""
 
-    def __init__(self, smoother: Smoother, weight: Array, score: Array, dispersion: float) -> None:
+    def __init__(
+        self, smoother: Smoother, weight: Array, score: Array, dispersion: float, used: float
+    ) -> None:
+        """`used` is the degrees of freedom that the fit takes from the clusters' residuals."""
         self.problem = problem = smoother.layout.problem
         assert problem.groups is not None
         self._smoother, self._groups = smoother, problem.groups
@@ -33,12 +36,16 @@ class Clusters:
         self._sizes = np.bincount(problem.groups, problem.copies)
         self.count = len(self._sizes)
         # What statsmodels and Stata multiply the variance by.
-        rows = (problem.nobs - 1) / max(problem.nobs - smoother.used, 1.0)
+        rows = (problem.nobs - 1) / max(problem.nobs - used, 1.0)
         self.usual_factor = self.count / max(self.count - 1, 1) * rows
 
     def sums(self, rows: Array) -> Array:
         """Values (m, n) summed to (m, clusters)."""
         return np.array([np.bincount(self._groups, row) for row in rows])
+
+    def marginal(self, directions: Array) -> Array:
+        """What multiplies the rows' scores, to give the noise along these directions."""
+        return directions
 
     def _variances(self, directions: Array) -> Array:
         rows = np.einsum("mkn,kln,mln->mn", directions, self._weight, directions)
@@ -132,15 +139,15 @@ class Clusters:
         retained = np.clip(1 - absorbed / variances, 0.0, 1.0)
         shares = (retained >= SELF_FITTED) * variances / variances.sum()
         scale = shares / (variances * np.maximum(retained, SELF_FITTED))
-        across = _squared_trace(t * scale[:, None], h) - np.sum((scale * absorbed) ** 2)
+        across = squared_trace(t * scale[:, None], h) - np.sum((scale * absorbed) ** 2)
         if levels is not None:
             scaled = sparse.diags_array(scale) @ levels
-            across += _squared_trace(scaled, solved.T)
+            across += squared_trace(scaled, solved.T)
             across += 2 * np.vdot(scaled.T @ t, solved.T @ (h.T * scale[:, None]))
         return retained, shares.sum() ** 2 / max(shares @ shares + across, 1e-300)
 
 
-def _squared_trace(left: Array, right: Array) -> float:
+def squared_trace(left: Array, right: Array) -> float:
     """The trace of (left @ right)^2, through the smaller of the two products."""
     product = left @ right if left.shape[0] < right.shape[0] else right @ left
     return float((product * product.T).sum())

@@ -55,5 +55,10 @@ class Information:
         return gen.value_matrix(self.table, self.layout.start, self.layout.share)
 
     def prior_noise(self, scales: Sequence[float]) -> Array:
-        """The penalty as the scores' variance that it stands for, given each block's dispersion."""
-        return np.repeat(scales, np.diff(self.layout.start, prepend=0))[:, None] * self.penalty
+        """The penalty as the scores' variance that it stands for, given each block's dispersion.
+
+        Random effects are left out: `Noise` counts them as noise.
+        """
+        each = np.repeat(scales, np.diff(self.layout.start, prepend=0))
+        each[np.flatnonzero(self.problem.ridges[: self.layout.rows.width])] = 0.0
+        return each[:, None] * self.penalty

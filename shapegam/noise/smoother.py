@@ -29,12 +29,40 @@ class Smoother:
     @cached_property
     def used(self) -> float:
         """The effective degrees of freedom."""
-        return float(np.vdot(self.gram, self.inverse)) + self.reduced.edf
+        used = float(np.vdot(self.gram, self.inverse)) + self.reduced.edf
+        if self.shrunken_pull is None:
+            return used
+        ridge = self.layout.problem.factors[-1].ridge
+        return used - float(np.vdot(self.inverse, self.shrunken_pull)) / ridge
+
+    @cached_property
+    def shrunken_pull(self) -> Array | None:
+        """`Reduced.pull_squares` over the generators, if the eliminated levels are random.
+
+        Over the ridge, that is the part of `gram` which is their prior's and not the rows'.
+        """
+        ridge = self.layout.problem.factors[-1].ridge if len(self.reduced.own) else 0.0
+        return self.restated(self.reduced.pull_squares) if ridge else None
+
+    def restated(self, gram: Array) -> Array:
+        """Products over the slots, restated over the kept generators."""
+        given = self.table, self.layout.start, self.layout.share
+        gram = gen.restate(gram, np.zeros(len(gram)), *given)[0]
+        return gram[np.ix_(self.kept, self.kept)]
 
     def to_generators(self, sums: Array) -> Array:
         """Rows of sums over the slots, restated over the kept generators."""
         layout = self.layout
         return gen.to_generators(sums.T.copy(), self.table, layout.start, layout.share)[self.kept].T
+
+    def coefficients(self, weight: Array, target: Array) -> Array:
+        """The parametric ones (K, width) that it gives a weighted response, without any pull."""
+        layout, table = self.layout, self.table.copy()
+        net = Reduced(layout.rows.products(weight, target), self.reduced.ridge[:, 0, 0])
+        table[:, gen.COEF] = 0.0
+        table[self.kept, gen.COEF] = self.inverse @ self.to_generators(net.moment[None])[0]
+        values = gen.to_values(table, layout.start, layout.share)
+        return np.hstack([values[: layout.plain].reshape(len(target), -1), net.levels(values[:-1])])
 
     def row_variances(self) -> Array:
         """The variance (K, n) of each fitted linear predictor, at dispersion 1."""
@@ -52,11 +80,13 @@ class Smoother:
     def cluster_sums(self, rows: Array, reduced: Reduced) -> tuple[Array, Sparse]:
         """Rows (K, n) summed by cluster: over the slots, net of the levels; and over the levels.
 
-        The second is (clusters, L x K), with a level's linear predictors side by side.
+        The second is (clusters, L x K), with a level's linear predictors side by side. Random
+        effects are part of a cluster's noise, so they have no sums.
         """
         source, groups = self.layout.rows, self.layout.problem.groups
         sums, outputs = source.cluster_sums(rows), len(rows)
-        if source.factor is None:
+        sums[:, np.flatnonzero(self.layout.problem.ridges[: source.width])] = 0.0
+        if source.factor is None or source.factor.ridge:
             return sums, None
         places = source.factor.codes * outputs + np.arange(outputs)[:, None]
         cells = np.broadcast_to(np.asarray(groups), rows.shape).ravel(), places.ravel()

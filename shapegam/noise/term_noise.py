@@ -61,6 +61,39 @@ def term_noise(
     `others` is given, it has rivals: those, parabolas, straight lines and no curves. The best of
     several estimates is too small by luck, so a rival must halve the term's cost to be taken.
     """
+    found = _among_rivals(noise, terms, level, others)
+    if noise.problem.random and noise.verdict.rule != "cluster":
+        return list(_beside_levels(noise, terms, found))
+    return found
+
+
+def _beside_levels(
+    noise: Noise, terms: Sequence[Term], found: Sequence[TermNoise]
+) -> Iterator[TermNoise]:
+    """As far as a term lies between the levels of random effects, its noise is their variance.
+
+    That was learnt beside smooth curves, which leave it about the df that straight lines do.
+    """
+    lines = next(_polynomial_fits(noise.problem, terms, (1, 0)), noise).components
+    for term, block, own in zip(terms, _directions(noise, terms), found, strict=True):
+        if not len(block):
+            yield own
+            continue
+        rates = np.einsum("rmm->mr", noise.between(block[:, None]))
+        rates /= (block**2 @ noise.weight[0] + rates @ noise.ratios)[:, None]
+        rates = rates[[0, -1]] if term.ordered else rates.mean(axis=0) + np.zeros((2, 1))
+        each = zip((own.line, own.bend), rates @ noise.ratios, lines.df(rates), strict=True)
+        yield TermNoise(
+            *(
+                Scale(s.value + share * (noise.level_scale - s.value), min(s.df, df), s.floor)
+                for s, share, df in each
+            )
+        )
+
+
+def _among_rivals(
+    noise: Noise, terms: Sequence[Term], level: float, others: Sequence[Noise] | None
+) -> list[TermNoise]:
     blocks = [np.empty((0, 0))] * len(terms)
     if noise.verdict.rule in _DIRECTIONAL:
         blocks = _directions(noise, terms)
@@ -169,12 +202,14 @@ def _directions(noise: Noise, terms: Sequence[Term]) -> list[Array]:
     return [blocks[term.axis] for term in terms]
 
 
-def _polynomial_fits(problem: Problem, terms: Sequence[Term]) -> Iterator[Noise]:
+def _polynomial_fits(
+    problem: Problem, terms: Sequence[Term], degrees: Sequence[int] = (2, 1, 0)
+) -> Iterator[Noise]:
     """The noise around parabolas in all the terms, around straight lines, and around none."""
-    for degree in (2, 1, 0):
+    for degree in degrees:
         probes = {term.axis: term.probes(2, degree) for term in terms}
         bare = replace(problem, terms=()).with_columns(probes.values())
-        if bare.width < min(problem.nobs, problem.width + _MOST_ADJUSTED):
+        if bare.fixed_width < min(problem.nobs, problem.fixed_width + _MOST_ADJUSTED):
             # The offset holds the overall level already; the ridge keeps separable data finite.
             ridge = Ridge(0.0 if problem.loss.quadratic else 1e-6)
             program = Program(orthonormalise(bare).problem).penalised(ridge)

@@ -3,7 +3,8 @@
 A direction c (K, n) names the sum of c times the rows' scores. Its variance is the model's own or
 the empirical one, as verdict.py decides. A fit absorbs part of the noise, so empirical variances
 are scaled up by what it absorbs, and come with Satterthwaite's degrees of freedom. That is HC2
-for rows; clusters.py does the same for clusters.
+for rows; clusters.py does the same for clusters. Random effects add their own variance to a
+direction, and bring the degrees of freedom of their levels.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ import numpy as np
 from shapegam.constants import SELF_FITTED
 from shapegam.design.products import Products, Reduced
 from shapegam.noise.clusters import Clusters
+from shapegam.noise.components import Components
+from shapegam.noise.mixed_clusters import MixedClusters
 from shapegam.noise.smoother import Smoother
 from shapegam.noise.verdict import Verdict, judge
 from shapegam.support.arrays import Array, evenly_ranked
@@ -108,7 +111,37 @@ class Noise:
         rows = self.weight[0], self.squares[0]
         if rows[1].sum() <= 10 * self._least * rows[0].sum():
             return Verdict("exact")
-        return judge(self.problem, self.eta, *rows, self.dispersion, self.residual_df)
+        kept = self._left_by_levels if self.problem.random else None
+        return judge(self.problem, self.eta, *rows, self.dispersion, self.residual_df, kept)
+
+    @property
+    def _left_by_levels(self) -> Array:
+        """About `row_retained`. Small groups keep less of their noise, by no fault of the model."""
+        problem = self.problem
+        if len(problem.random) > 1:
+            return np.maximum(self.row_retained, 1e-6)
+        kept = 1 + 1e-6 - problem.per_copy(problem.random[0].leverages(self.weight[0]))
+        return kept * (max(self.residual_df, 1e-6) / (problem.copies @ kept))
+
+    @cached_property
+    def components(self) -> Components:
+        """What the fit says of its random effects' variances."""
+        return Components(self.smoother)
+
+    @property
+    def ratios(self) -> Array:
+        """Those variances (R,), over `level_scale`."""
+        return np.array([factor.ratio for factor in self.problem.random])
+
+    @property
+    def level_scale(self) -> float:
+        """The dispersion against which they were learnt, whatever the verdict."""
+        return self.dispersion if self.problem.loss.has_dispersion else self.problem.unit_weight
+
+    def between(self, directions: Array) -> Array:
+        """The covariance (R, m, m) along directions (m, 1, n) of each effect, at variance 1."""
+        sums = (factor.sums(directions[:, 0] * self.weight) for factor in self.problem.random)
+        return np.array([own @ own.T for own in sums])
 
     @cached_property
     def overall(self) -> float:
@@ -221,7 +254,7 @@ class Noise:
         axes = (term.axis for term in self.terms[:_TYPICAL])
         lines = [axis.times(axis.x - np.average(axis.x, weights=weight)) for axis in axes]
         lines = [np.ones(problem.n), *problem.columns[1:_TYPICAL], *lines]
-        for factor in problem.factors[-1:]:
+        for factor in (f for f in problem.factors[-1:] if not f.ridge):
             some = evenly_ranked(np.arange(factor.width), _TYPICAL)
             lines += [factor.sizes * (factor.codes == level) for level in some]
         spread = self.along(np.array([[line] * problem.outputs for line in lines]), True)
@@ -296,8 +329,12 @@ class Noise:
             return np.einsum("kln,mln->mkn", filling, directions).reshape(count, -1) @ flat.T
 
         model = covariance(self._working[0])
+        if problem.random:
+            between = self.between(directions)
+            model += (levels := np.tensordot(self.ratios, between, 1))
         if self.verdict.rule == "cluster":
-            sums = self._clusters.sums(np.einsum("mkn,kn->mn", directions, self.score))
+            marginal = self._clusters.marginal(directions)
+            sums = self._clusters.sums(np.einsum("mkn,kn->mn", marginal, self.score))
             among = max(among, count)
             shares, retained, df = self._clusters.design(directions, conventional, among)
             sums /= np.sqrt(np.maximum(retained, SELF_FITTED))
@@ -315,8 +352,15 @@ class Noise:
             doubt = np.einsum("mn,mn,n->m", shares, shares, problem.per_copy(self._doubt))
             df = np.clip(1 / np.maximum(doubt, 1e-300), 1, max(self.df, 1))
             retained = shares @ self.row_retained
+        if problem.random:
+            rates = np.einsum("rmm->mr", between) / np.maximum(np.diag(model), 1e-300)[:, None]
+            seen, df = seen + self.level_scale * levels, np.minimum(df, self.components.df(rates))
+            retained = retained + rates @ self.ratios
         return Spread(seen, model, df, retained)
 
     @cached_property
     def _clusters(self) -> Clusters:
-        return Clusters(self.smoother, *self._working, self.overall)
+        given = self.smoother, *self._working, self.overall
+        if self.problem.random:
+            return MixedClusters(*given, self.used - self.components.edf.sum())
+        return Clusters(*given, self.used)

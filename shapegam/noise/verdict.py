@@ -58,9 +58,18 @@ def with_cov_type(problem: Problem, cov_type: str | None) -> Problem:
 
 
 def judge(
-    problem: Problem, eta: Array, weight: Array, squares: Array, dispersion: float, df: float
+    problem: Problem,
+    eta: Array,
+    weight: Array,
+    squares: Array,
+    dispersion: float,
+    df: float,
+    retained: Array | None = None,
 ) -> Verdict:
-    """Check one linear predictor's Fisher weights (n,) against its squared scores (n,)."""
+    """Check one linear predictor's Fisher weights (n,) against its squared scores (n,).
+
+    `retained` is each row's share of its noise that shows, where the rows differ much in that.
+    """
     if df < LEAST_DF:
         return Verdict("unchecked")
     loss, own = problem.loss, problem.per_copy(weight)
@@ -70,13 +79,18 @@ def judge(
         kurtosis = dispersion / prior * loss.kurtosis(eta + problem.offset)
     # What the model says of each row's squared score: its variance, over dispersion^2.
     variance = weight * own * np.maximum(2 + kurtosis, 0.0)
-    squares = squares * (problem.nobs / df / dispersion)
+    squares, harmless = squares * (problem.nobs / df / dispersion), HARMLESS_RATIO
+    if retained is not None:
+        relative = retained * (problem.nobs / df)
+        if not loss.quadratic:  # a leverage is then only roughly what the fit absorbs
+            harmless /= min(weight @ retained / weight.sum(), df / problem.nobs)
+        weight, variance = weight * relative, variance * relative
     total_df = np.inf
     if loss.has_dispersion:
         total_df = 2 * df / (2 + np.sum(problem.copies * kurtosis) / problem.nobs)
 
     def worst(sums: Array, larger: float = FALSE_ALARM / 2) -> tuple[int, float] | None:
-        ratio, above, below = _compare(sums, df / problem.nobs, total_df)
+        ratio, above, below = _compare(sums, df / problem.nobs, total_df, harmless)
         surprise = np.minimum(above / larger, below / (FALSE_ALARM / 2)) * len(sums)
         at = int(np.argmin(surprise * (1 + 1e-6 * (ratio < 1))))  # of two equal sides, the noisier
         return (at, float(ratio[at])) if surprise[at] < 1 else None
@@ -105,13 +119,15 @@ def _places(problem: Problem, *rows: Array) -> list[tuple[Array, Verdict]]:
         places.append((sums, Verdict("uneven", term=term.name)))
     for j, column in enumerate(problem.predictors, problem.has_intercept):
         places.append((side_sums(column, *rows), Verdict("uneven", column=j)))
-    for factor in problem.factors:
+    for factor in (f for f in problem.factors if not f.ridge):
         sums = np.transpose([factor.sums(*each) for each in powers])
         places.append((sums, Verdict("uneven", column=factor.first)))
     return places
 
 
-def _compare(sums: Array, residual_share: float, total_df: float) -> tuple[Array, ...]:
+def _compare(
+    sums: Array, residual_share: float, total_df: float, harmless: float
+) -> tuple[Array, ...]:
     """Each sum's variance ratio, and the chances of a larger and a smaller one; 1 if harmless.
 
     A ratio is taken as chi-square over its degrees of freedom, which match its variance. Against a
@@ -126,6 +142,6 @@ def _compare(sums: Array, residual_share: float, total_df: float) -> tuple[Array
         beta = (df / 2, (total_df - df) / 2, np.minimum(ratio * df / total_df, 1.0))
         above, below = special.betaincc(*beta), special.betainc(*beta)
     # Very rare events have too few degrees of freedom for either law, whose tail is then about df.
-    above = np.where((ratio > HARMLESS_RATIO) & (df >= 0.1), above, 1.0)
-    below = np.where((ratio < 1 / HARMLESS_RATIO) & (df >= LEAST_DF_FOR_LESS), below, 1.0)
+    above = np.where((ratio > harmless) & (df >= 0.1), above, 1.0)
+    below = np.where((ratio < 1 / harmless) & (df >= LEAST_DF_FOR_LESS), below, 1.0)
     return ratio, above, below
