@@ -16,6 +16,14 @@ from shapegam.kernels import generators as gen
 from shapegam.noise.smoother import Smoother
 from shapegam.noise.term_noise import curve_scales
 from shapegam.noise.variance import Noise
+from shapegam.smoothing.variances import (
+    EXACT,
+    ROUGH,
+    SETTLED,
+    has_run_away,
+    learn_variances,
+    with_first_ridges,
+)
 from shapegam.solvers.irls import Working
 from shapegam.solvers.native import Solver
 from shapegam.solvers.program import Program, Solution
@@ -41,13 +49,12 @@ class _Tuner:
 
     def __init__(self, solver: Solver) -> None:
         self.solver, layout, bases = solver, solver.layout, solver.program.bases
-        tables = [basis.free_table() for basis in bases]
-        self.table = np.concatenate([solver.table[: layout.plain], *tables])
+        self.table, sizes = solver.free_table(), np.diff(layout.start).tolist()
         self.free = gen.in_use(self.table)
         # A prior is on all of a basis's generators but the first, which is its level.
         stops = np.cumsum(self.free)[layout.start[1:] - 1].tolist()
         learners = (b for b, basis in enumerate(bases) if basis.learns)
-        self.slots = {b: slice(stops[b] - len(tables[b]) + 1, stops[b]) for b in learners}
+        self.slots = {b: slice(stops[b] - sizes[b] + 1, stops[b]) for b in learners}
 
     def _freed(self, gram: Array, moment: Array) -> tuple[Array, Array]:
         return gram[self.free][:, self.free], moment[self.free]
@@ -107,41 +114,55 @@ def separation_ridge(problem: Problem) -> tuple[Ridge, Ridge]:
 
 def fit_smooth(problem: Problem, bases: Sequence[Basis], separable: bool = False) -> Smoothed:
     """Fit these bases beside the columns of a rebased problem, which may be known as separable."""
+    problem = with_first_ridges(problem)
     solver, loss = Solver(Program(problem, tuple(bases))), problem.loss
     tuner, working = _Tuner(solver), Working.at(problem)
     rows = slice(None) if problem.anchors is None else problem.counted > 0
 
     def separates(solution: Solution) -> bool:
-        link = solution.eta[:, rows] + problem.offset[:, rows]
-        return loss.categorical and loss.separates(problem.y[:, rows], link)
+        link = solution.eta + problem.offset
+        if problem.random:  # whose prior keeps them finite
+            link -= problem.random_link(solution.beta)
+        return loss.categorical and loss.separates(problem.y[:, rows], link[:, rows])
+
+    def vary(solution: Solution | None, tolerance: float) -> float:
+        eta = None if solution is None else solution.eta
+        return learn_variances(solver, eta, tolerance) if problem.random else 0.0
 
     if tuner.slots:
         tuner.start(working)
-    solution = None
+    solution, moved = None, 0.0
     if not (loss.quadratic and tuner.slots):
         solution = solver.iterate(working, 1e-3 if tuner.slots else None)
         separable = separable or separates(solution)
+    if problem.random and not (separable or (solution and solution.diverged)):
+        moved = vary(solution, ROUGH if tuner.slots else EXACT)
+        if solution is not None:
+            solution = solver.iterate(solver.working_at(solution.eta))
     for _ in range(_MAX_ROUNDS if tuner.slots and not separable else 0):
         if solution is not None and not loss.quadratic:
             working = Working.at(problem, solution.eta)
         earlier, before = solver.program, tuner.learn(working)
+        moved = vary(solution, SETTLED)
         solution = solver.iterate(working)
         if solution.deviance > 2 * max(before, problem.null_deviance):
             # Near separation a quadratic model can teach a prior that the rows refute.
             solver.use(earlier)
             solution = solver.iterate(working)
             break
-        if solution.deviance > 0.9 * before or separates(solution):
+        if (solution.deviance > 0.9 * before and moved < ROUGH) or separates(solution):
             break
     assert solution is not None
     perfect = solution.deviance < 1e-7 * problem.null_deviance
     perfect = perfect and loss.unreachable(problem.y[:, rows])
-    if not (separable or solution.diverged or perfect):
-        return Smoothed(solver.program, solution)
+    if not (separable or solution.diverged or perfect or has_run_away(solver.problem)):
+        settled = solution if moved < np.inf else replace(solution, converged=False)
+        return Smoothed(solver.program, settled)
     # A learnt prior holds a straight line back already.
     (on_columns, on_terms), bases = separation_ridge(problem), solver.program.bases
     learnt = [Roughness in basis.penalties and basis.term.sp is None for basis in bases]
     held = (b if done else b.penalised(on_terms) for b, done in zip(bases, learnt, strict=True))
-    solver.use(Program(problem, tuple(held)).penalised(on_columns))
+    solver.use(Program(solver.problem, tuple(held)).penalised(on_columns))
     solver.table[:, gen.COEF] = 0
+    vary(None, SETTLED)
     return Smoothed(solver.program, replace(solver.solve(), diverged=False), separable=True)
