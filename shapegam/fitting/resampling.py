@@ -20,20 +20,36 @@ def _resampled_pattern(
     rng, groups = np.random.default_rng(seed), problem.groups
     if problem.cov_type == "tally":
         problem = replace(problem, repeats=problem.weights, cov_type=None)
+    if groups is None and problem.random:
+        groups = np.unique(min(problem.random, key=lambda f: f.width).codes, return_inverse=True)[1]
     if groups is None:
         drawn = problem.repeated(rng.multinomial(problem.nobs, problem.copies / problem.nobs))
     else:  # a cluster that is drawn twice counts as two
         members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
         chosen = [members[g] for g in rng.integers(len(members), size=len(members))]
         renamed = np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
-        drawn = replace(problem.take(np.concatenate(chosen)), groups=renamed)
+        drawn = problem.take(np.concatenate(chosen))
+        drawn = drawn if problem.groups is None else replace(drawn, groups=renamed)
+        drawn = _with_new_levels(drawn, [f.lies_within(groups) for f in problem.random], renamed)
     return fit_problem(drawn, options).pattern
+
+
+def _with_new_levels(drawn: Problem, nested: list[bool], clusters: Array) -> Problem:
+    """Each copy of a cluster gets levels of its own, of the random effects nested in it."""
+    random = []
+    for factor, inside in zip(drawn.random, nested, strict=True):
+        cells, codes = np.unique(
+            factor.codes + inside * factor.width * clusters, return_inverse=True
+        )
+        random.append(replace(factor, codes=codes, width=len(cells)))
+    fixed = tuple(factor for factor in drawn.factors if not factor.ridge)
+    return replace(drawn, factors=fixed).with_factors(random) if random else drawn
 
 
 def bootstrap_patterns(
     problem: Problem, options: Options, runs: int, seed: int, n_jobs: int | None
 ) -> list[tuple[str, ...]]:
-    """The pattern chosen on each resample of the rows, or of the clusters if there are any."""
+    """The pattern chosen on each resample of the rows, or of the clusters or random levels."""
     seeds = np.random.SeedSequence(seed).spawn(runs)
     return run_jobs("bootstrap", partial(_resampled_pattern, problem, options), seeds, n_jobs)
 

@@ -145,6 +145,8 @@ class Fitter:
             return self._scans.setdefault(pattern, scans)
         solution = self.solution(pattern)
         weight, score = self.problem.working(solution.eta)
+        if self.problem.random:  # they are refitted too, as they hold what an absent term would
+            score = score + weight[:, 0] * self.problem.random_link(solution.beta)
         curves, scans = iter(solution.effects), []
         for j, term in enumerate(self.terms):
             target = score
@@ -161,7 +163,7 @@ class Fitter:
     def _level_only(self) -> Problem:
         problem = self.problem
         columns = np.ones((1, problem.n)) if problem.factors else problem.columns[:1]
-        return replace(problem, columns=columns, factors=())
+        return replace(problem, columns=columns, factors=()).with_factors(problem.random)
 
     @cached_property
     def correlation(self) -> Array:

@@ -42,14 +42,14 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
         if len(rows := dominant_rows(problem, noise.eta, noise.used)):
             factors = np.ones(problem.n)
             factors[rows] = 1e-12
-            fitter = _reweighted(problem, factors, rule)
+            fitter = _reweighted(problem, factors, noise, pattern, rule)
             pattern, noise = _first_fit(fitter, menus)
         if rule != "cluster" and not problem.has_classes and noise.residual_df >= AMPLE_DF:
             # Useless curves in the fit would pass their wiggles on to the weights.
             pattern, noise = _searched_fit(fitter, menus, pattern, noise)
             factors = evening_factors(noise)
             if (factors != 1).any():
-                fitter = _reweighted(fitter.problem, factors, rule)
+                fitter = _reweighted(fitter.problem, factors, noise, pattern, rule)
                 noise = fitter.noise(pattern)
     others, free = None, _free(menus)
     if not _roomy(fitter):
@@ -68,7 +68,7 @@ def _free(menus: Menus) -> Pattern:
 
 def _roomy(fitter: Fitter) -> bool:
     problem = fitter.problem
-    size = sum(len(knots) - 1 for knots in fitter.knots) + problem.width
+    size = sum(len(knots) - 1 for knots in fitter.knots) + problem.fixed_width
     return size <= min(problem.nobs / 2, problem.nobs - AMPLE_DF, _MOST_KNOTS)
 
 
@@ -94,5 +94,12 @@ def _searched_fit(
     return pattern, fitter.noise(pattern)
 
 
-def _reweighted(problem: Problem, factors: Array, rule: str) -> Fitter:
-    return Fitter(replace(problem, weights=problem.weights * factors, cov_type=rule), coarse=True)
+def _reweighted(
+    problem: Problem, factors: Array, noise: Noise, pattern: Pattern, rule: str
+) -> Fitter:
+    """The new weights change the dispersion, so the ridges follow it and the variances stay."""
+    fitter = Fitter(replace(problem, weights=problem.weights * factors, cov_type=rule), coarse=True)
+    if not problem.random:
+        return fitter
+    change = fitter.noise(pattern).level_scale / noise.level_scale
+    return Fitter(fitter.problem.with_ridges_of(problem, change), coarse=True)
