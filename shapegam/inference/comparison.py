@@ -1,7 +1,7 @@
 """Tests of a fit against a smaller one, under the noise that the larger one found."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from shapegam.design.problem import Problem
 from shapegam.design.rebasing import net_of, orthonormalise
 from shapegam.errors import InputError
 from shapegam.fitting.estimate import Options
+from shapegam.fitting.mixed import marginal_deviance
 from shapegam.fitting.pipeline import fit_problem
 from shapegam.inference.scaling import rao_scott
 from shapegam.losses import Loss, resolve_loss
@@ -43,20 +44,47 @@ def robust_p_value(small: Problem, large: Problem, gain: float, df: int, noise: 
 
 def _improvement(models: Models, y: Array) -> float:
     """What the second model gains over the first; free of the dispersion where there is one."""
-    smaller, larger = (fit_problem(replace(p, y=y), options).deviance for p, options in models)
+    drawn = ((replace(problem, y=y), options) for problem, options in models)
+    smaller, larger = (marginal_deviance(p, fit_problem(p, options)) for p, options in drawn)
     return (smaller - larger) / (max(larger, 1e-300) if models[0][0].loss.has_dispersion else 1.0)
 
 
-def _drawn(models: Models, eta: Array, dispersion: float, seed: np.random.SeedSequence) -> float:
+@dataclass(frozen=True, eq=False)
+class Null:
+    """The smaller fit. Its random effects are the part `levels` of eta, with these `deviations`."""
+
+    loss: Loss
+    eta: Array
+    dispersion: float
+    levels: Array
+    deviations: tuple[float, ...]
+    edf: float
+
+    def new_link(self, problem: Problem, rng: np.random.Generator) -> Array:
+        """The linear predictor with new effects for the levels."""
+        eta = self.eta - self.levels
+        for factor, deviation in zip(problem.random, self.deviations, strict=False):
+            eta += factor.times(rng.normal(0, deviation, (1, factor.width)))
+        return eta
+
+
+def _drawn(models: Models, fit: Null, seed: np.random.SeedSequence) -> float:
     null, rng = models[0][0], np.random.default_rng(seed)
+    eta, dispersion = fit.new_link(null, rng), fit.dispersion
     trials = np.ones(null.n) if null.cov_type == "weighted" else null.weights
     return _improvement(models, null.loss.sample(eta, trials, dispersion, rng))
 
 
-def _wild(models: Models, eta: Array, residuals: Array, seed: np.random.SeedSequence) -> float:
-    null = models[0][0]
+def _wild(models: Models, fit: Null, seed: np.random.SeedSequence) -> float:
+    null, rng = models[0][0], np.random.default_rng(seed)
     units = np.arange(null.n) if null.groups is None else null.groups
-    factors = np.random.default_rng(seed).choice(_WILD.ravel(), units.max() + 1)
+    factors = rng.choice(_WILD.ravel(), units.max() + 1)
+    if null.random and null.groups is None:  # the residuals lack what the levels absorbed
+        eta = fit.new_link(null, rng)
+        residuals = (null.y - fit.eta) * np.sqrt(null.n / max(null.n - fit.edf, 1.0))
+    else:  # a cluster's residuals hold its levels' effects
+        eta = fit.eta - fit.levels
+        residuals = null.y - eta
     return _improvement(models, eta + factors[units] * residuals)
 
 
@@ -76,7 +104,7 @@ def _linearised(models: Models, eta: Array) -> Models:
 
 def simulated_p_value(
     models: Models,
-    null: tuple[Loss, Array, float],
+    null: Null,
     noise: Noise,
     runs: int,
     seed: int,
@@ -84,12 +112,11 @@ def simulated_p_value(
 ) -> float:
     """How often responses drawn from the first model favour the second as much as the data do.
 
-    `null` is the first model's loss, linear predictor and dispersion. Under the model's own
+    `null` is the first model's fit, whose random effects are drawn anew. Under the model's own
     variance, responses come from the family. Otherwise each row's or cluster's residuals are
     multiplied by a random number, which keeps their size and their likeness: a wild bootstrap.
     """
-    (loss, eta, dispersion), verdict = null, noise.verdict
-    loss = copy.copy(loss)
+    loss, verdict = copy.copy(null.loss), noise.verdict
     loss.estimated = False  # held at the null's value, so that the deviances compare
     first = models[0][0]
     counts = first.weights if verdict.rule == "tally" else first.copies
@@ -97,12 +124,13 @@ def simulated_p_value(
     rule = verdict.rule if verdict.robust else "nonrobust"
     held: Any = {"loss": loss, "cov_type": rule, "repeats": counts}
     models = [(replace(p, **held).expanded("anova"), replace(o, cov_type=rule)) for p, o in models]
-    eta = np.repeat(eta, counts.astype(np.intp), axis=1)
+    eta, levels = np.repeat([null.eta, null.levels], counts.astype(np.intp), axis=2)
+    null = replace(null, eta=eta, levels=levels)
     if verdict.robust and rule != "weighted":
         models = _linearised(models, eta)
-        draw = partial(_wild, models, eta, models[0][0].y - eta)
+        draw = partial(_wild, models, null)
     else:
-        draw = partial(_drawn, models, eta, dispersion)
+        draw = partial(_drawn, models, null)
     observed, seeds = _improvement(models, models[0][0].y), np.random.SeedSequence(seed).spawn(runs)
     gains = np.array(run_jobs("anova", draw, seeds, n_jobs))
     return float(1 + np.sum(gains >= observed - 1e-9 * abs(observed))) / (runs + 1)

@@ -13,7 +13,9 @@ from functools import cached_property
 import numpy as np
 
 from shapegam.kernels import generators as gen
+from shapegam.noise.components import Components
 from shapegam.noise.information import Information
+from shapegam.noise.smoother import Smoother
 from shapegam.solvers.irls import Working
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import invert
@@ -55,9 +57,48 @@ class Covariances:
         net, to_values = self.reduced, self.info.to_values
         filling = self.noise.filling(net, corrected)
         gram = to_values.T @ filling.gram @ to_values + self._prior
-        own = net.inverse @ (filling.own + self.noise.overall * net.ridge) @ net.inverse
-        crossed = np.einsum("lab,blp->alp", net.inverse, filling.crossed)
-        return Errors(gram, crossed @ to_values, own)
+        own = filling.own + self.noise.overall * net.ridge
+        errors = Errors(gram, filling.crossed, own)
+        errors = self._with_levels(errors, filling.own) if self.info.problem.random else errors
+        crossed = np.einsum("lab,blp->alp", net.inverse, errors.crossed)
+        return Errors(errors.gram, crossed @ to_values, net.inverse @ errors.own @ net.inverse)
+
+    def _with_levels(self, scores: Errors, own: Array) -> Errors:
+        """The scores' covariance with the random effects' part, where `own` is the rows' alone.
+
+        Clusters show that part for the fixed coefficients, but each level has one cluster only.
+        Given those coefficients, the levels then keep the model's errors.
+        """
+        info, net, scale = self.info, self.reduced, self.noise.level_scale
+        ridges, eliminated = info.problem.ridges[: info.layout.rows.width], info.problem.factors[-1]
+        gram, crossed, held = scores.gram.copy(), scores.crossed, np.flatnonzero(ridges)
+        if self.noise.verdict.rule == "cluster":
+            side = self._curvature[held]
+            gram += scale * side.T @ invert(side[:, held]) @ side
+            own = scale * (net.own + net.ridge)
+        else:
+            gram[held, held] += scale * ridges[held]
+            if eliminated.ridge:
+                pull = net.pull[0] @ info.to_values
+                gram += scale * eliminated.ridge * pull.T @ pull
+                crossed, own = (
+                    crossed - scale * eliminated.ridge * net.pull,
+                    own + scale * net.ridge,
+                )
+        return Errors(gram, crossed, own if eliminated.ridge else scores.own)
+
+    def _model_df(self, pulls: Array, model: Array, places: Array) -> Array:
+        """Satterthwaite's df for each fixed coefficient beside random effects."""
+        info, df, used = self.info, np.full(model.shape, self.df), self.info.used
+        if info.problem.random:
+            matrices = (each[np.ix_(used, used)] for each in (info.system.gram, self._inverse))
+            components = Components(
+                Smoother(info.layout, self.reduced, info.table, used, *matrices)
+            )
+            fixed = places[info.problem.ridges == 0]
+            rates = components.rates(pulls[0, fixed][:, used])
+            df[0, fixed] = components.df(rates / np.maximum(model[0, fixed], 1e-300)[:, None])
+        return df
 
     def unconstrained(self) -> tuple[Array, Errors]:
         """How far the generators would move without their constraints, and their errors there."""
@@ -83,7 +124,7 @@ class Covariances:
         levels, model = places[self.info.layout.rows.width :], np.sum(pulls * loadings, axis=2)
         model[:, levels] += np.einsum("lkk->kl", self.reduced.inverse)
         if not self.robust:
-            return noise.dispersion * model, np.full(model.shape, self.df)
+            return noise.dispersion * model, self._model_df(pulls, model, places)
         variance, df = np.zeros((2, *model.shape))
         dense = np.setdiff1d(np.arange(model.shape[1]), places[len(problem.columns) :])
         variance[:, dense], df[:, dense] = self._along(pulls[:, dense])
@@ -95,6 +136,9 @@ class Covariances:
             if factor is problem.factors[-1]:
                 variance[:, own] += 2 * np.sum(scores.crossed * mine, axis=2)
                 variance[:, own] += np.einsum("lkk->kl", scores.own)
+            if factor.ridge:
+                df[:, own] = self.df
+                continue
             for k, shared in enumerate(self._directions(mine.mean(axis=1))):
                 inflation, df[k, own] = noise.along_levels(factor, k, model[k, own], shared)
                 variance[k, own] *= inflation

@@ -85,31 +85,33 @@ class _Restricted:
         pulls = self._held @ inverse
         return inverse - pulls.T @ invert(pulls @ self._held.T) @ pulls
 
-    def _step(self, score: Array, eta: Array, pull: Array | float) -> tuple[Array, Array]:
-        """The generators' coefficients, and their linear predictor."""
+    def _step(self, score: Array, eta: Array, pull: Array | float) -> tuple[Array, ...]:
+        """The generators' coefficients, the parametric ones, and their linear predictor."""
         info, table = self.info, self.info.table.copy()
         working = Working(info.system.working.weight, score, eta)
-        net = Reduced(info.layout.rows.products(working.weight, working.target))
+        ridges = info.problem.ridges[info.layout.rows.width :]
+        net = Reduced(info.layout.rows.products(working.weight, working.target), ridges)
         moment = info.to_values.T @ net.moment + pull
         table[info.used, gen.COEF] = self._bread @ moment[info.used]
-        return table[:, gen.COEF], info.solver.fitted(table, net)[2]
+        return table[:, gen.COEF], *info.solver.fitted(table, net)[1:]
 
     def net(self, rows: Array) -> Array:
         """What the model leaves of a linear predictor (K, n)."""
-        return rows - self._step(np.zeros(rows.shape), rows, 0.0)[1]
+        return rows - self._step(np.zeros(rows.shape), rows, 0.0)[2]
 
     def minimum(self) -> tuple[float, Array] | None:
         """The penalised deviance and its eta; None if the weights must change to reach them."""
         info, problem, eta = self.info, self.info.problem, self.info.solution.eta
 
-        def penalty(coef: Array) -> float:
-            return float(coef @ (info.penalty @ coef - 2 * info.pull))
+        def penalty(coef: Array, beta: Array) -> float:
+            levels = (problem.ridges * beta**2)[:, info.layout.rows.width :].sum()
+            return float(coef @ (info.penalty @ coef - 2 * info.pull) + levels)
 
-        constant = 2 * info.solution.penalty - penalty(info.table[:, gen.COEF])
+        constant = 2 * info.solution.penalty - penalty(info.table[:, gen.COEF], info.solution.beta)
         before = fall = np.inf
         for _ in range(_MAX_STEPS):
-            coef, eta = self._step(problem.working(eta)[1], eta, info.pull)
-            value = problem.deviance(eta) + penalty(coef) + constant
+            coef, beta, eta = self._step(problem.working(eta)[1], eta, info.pull)
+            value = problem.deviance(eta) + penalty(coef, beta) + constant
             if not np.isfinite(value):
                 break
             if problem.loss.quadratic or abs(before - value) <= 1e-11 * value:
@@ -137,7 +139,8 @@ class _Fitter:
     """Fits submodels of the reference, from its own cross-products where those will do."""
 
     def __init__(self, problem: Problem, reference: SmoothModel) -> None:
-        self.problem, self.reference = problem, reference
+        self.problem = problem.with_ridges_of(reference.smoothed.program.problem)
+        self.reference = reference
         self.bases = reference.smoothed.program.bases
 
     @cached_property
@@ -211,6 +214,8 @@ def _noise_along(
     mixes /= np.sqrt(np.where(sizes > 0, sizes, np.inf))
     added = np.array([small.net(problem.link(mix, ())) for mix in mixes])
     gram = np.tensordot(added, np.einsum("kln,mln->mkn", weight, added), ((1, 2), (1, 2)))
+    if noise.problem.random:
+        gram += np.tensordot(noise.ratios, noise.between(added), 1)
     spectrum, axes = np.linalg.eigh(gram)
     kept = spectrum >= min(1e-10 * spectrum[-1], spectrum[-1])
     spread = noise.along(np.tensordot(axes[:, kept].T, added, 1), conventional=True)
@@ -243,6 +248,9 @@ def _test(hypothesis: Hypothesis, fitter: _Fitter, noise: Noise, lacking: str) -
     if verdict.robust:
         spread = _noise_along(hypothesis.cells, small.model, weight, df, noise)
         scale, p_value = rao_scott(gain, df, spread, pooled=clustered)
+    elif problem.random:
+        left = _noise_along(hypothesis.cells, small.model, weight, df, noise).typical_df()
+        p_value = float(special.fdtrc(df, np.clip(left, 1.0, 1e9), gain / df / scale))
     elif problem.loss.quadratic:
         p_value = float(special.fdtrc(df, noise.df, gain / df / scale))
     else:

@@ -86,7 +86,8 @@ class Posterior:
     `knot_rows` those of one_sided.py. `seen` is near 0 for an effect that other terms can undo.
 
     `beta_variance` and `beta_df` are each coefficient's. `adjusted` says that they allow for the
-    terms that the search dropped. `dispersion` is a typical row's under the verdict.
+    terms that the search dropped. `dispersion` is a typical row's under the verdict. `doubt`
+    has further columns of `root`, for intervals alone, where a random effect has few levels.
     """
 
     beta: Array
@@ -103,6 +104,7 @@ class Posterior:
     adjusted: bool
     verdict: Verdict
     dispersion: float
+    doubt: Array | None = None
 
     @cached_property
     def slots(self) -> list[slice]:
@@ -122,7 +124,8 @@ class Posterior:
 
     @cached_property
     def _whole_root(self) -> Array:
-        return accumulated(self.root.copy(), self.slots)
+        parts = [self.root] if self.doubt is None else [self.root, self.doubt]
+        return accumulated(np.hstack(parts), self.slots)
 
     def errors(self, design: Sparse) -> Array:
         """The standard deviation of each row of design @ slots, without the shapes.
@@ -134,6 +137,11 @@ class Posterior:
         if self.own is not None:
             variance += (design @ self.own[:size, :size] * design).sum(axis=1)
         return np.sqrt(np.maximum(variance, 0))
+
+    def leading(self, width: int) -> "Posterior":
+        """That of the first so many coefficients of its one linear predictor, and no others."""
+        own = {name: getattr(self, name)[:width] for name in ("root", "beta_variance", "beta_df")}
+        return replace(self, beta=self.beta[:, :width], effects=(), doubt=None, **own)
 
     def beta_covariance(self) -> Array:
         """That of the flattened beta, scaled to have `beta_variance` on its diagonal."""

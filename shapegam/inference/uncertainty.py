@@ -19,6 +19,7 @@ from shapegam.inference.covariance import Covariances
 from shapegam.inference.factor_tests import FactorTest, Hypothesis, factor_tests
 from shapegam.inference.one_sided import knot_rows
 from shapegam.inference.posterior import Posterior, compacted, differenced, slot_errors
+from shapegam.inference.random_effects import doubt_errors, spreads, variance_tests
 from shapegam.inference.significance import TermTest
 from shapegam.inference.spread import Scatter, learn_scatter
 from shapegam.noise.information import Information
@@ -42,6 +43,8 @@ class Statistics:
     null_deviance: float
     average_link: Array  # (K,), without the offset
     ranges: Array  # (width, 3): each parametric column's least, mean and largest value
+    random_sd: tuple[float, ...] = ()
+    random_edf: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,7 @@ class Stored:
     tests: tuple[TermTest, ...]
     factors: tuple[FactorTest, ...]
     scatter: Scatter | None = None
+    variance_tests: tuple[float, ...] = ()
 
 
 def _ranges(problem: Problem) -> Array:
@@ -112,7 +116,8 @@ class Uncertainty:
                 edf[j] = source.information.edf[source.numbers.index(j)]
             else:
                 edf[j] = estimate.effects[j].dimension(problem.terms[j].axis.centred)
-        free = np.sum(~estimate.aliased) * problem.outputs
+        random = spreads(estimate.mixed_model)
+        free = np.sum(~estimate.aliased[: problem.fixed_width]) * problem.outputs + sum(random[1])
         total = float(np.count_nonzero(estimate.beta) if estimate.penalty else free) + sum(edf)
         for j, shape in enumerate(estimate.pattern):
             edf[j] += 0 if shape == "zero" else len(problem.terms[j].columns)
@@ -123,7 +128,9 @@ class Uncertainty:
         level = replace(problem.with_level_only(problem.has_intercept), terms=())
         null = SmoothModel(level, ()).smoothed.solution.deviance
         average = (eta - problem.offset) @ problem.weights / problem.total_weight
-        return Statistics(tuple(edf), total, scale, loglik, null, average, _ranges(problem))
+        return Statistics(
+            tuple(edf), total, scale, loglik, null, average, _ranges(problem), *random
+        )
 
     @cached_property
     def _adjusted(self) -> bool:
@@ -181,6 +188,7 @@ class Uncertainty:
         shift, errors = found.unconstrained()
         root, own = slot_errors(errors, loadings, slots)
         curves = spans(np.diff(info.layout.start).tolist(), outputs * width)
+        doubt = doubt_errors(noise, root, own) if self.problem.random else None
         seen = [_seen(info, b, root[own]) for b, own in enumerate(curves)]
         likelihoods = [basis.likelihood for basis in model.smoothed.program.bases]
         if model.numbers:
@@ -190,6 +198,7 @@ class Uncertainty:
         unknown, verdict = np.nan if self._saturated(noise.used) else 1.0, noise.verdict
         if verdict.column >= 0:  # all that a long factor leaves of an intercept is its first level
             first = verdict.column == 0 and self.problem.has_intercept
+            first = first and not any(factor.ridge for factor in rebased.problem.factors[-1:])
             verdict = replace(verdict, column=int(rebased.places[-1 if first else verdict.column]))
         solution = model.smoothed.solution
 
@@ -212,7 +221,14 @@ class Uncertainty:
             adjusted=self._adjusted,
             verdict=verdict,
             dispersion=noise.overall,
+            doubt=None if doubt is None else differenced(doubt, curves),
         )
+
+    @cached_property
+    @computing
+    def variance_tests(self) -> tuple[float, ...]:
+        """The p-value of each random effect."""
+        return variance_tests(self._reference) if self.problem.random else ()
 
     @cached_property
     @computing

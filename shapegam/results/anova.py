@@ -7,7 +7,8 @@ import pandas as pd
 from scipy import special
 
 from shapegam.errors import EvidenceWarning, InputError, listing, warn
-from shapegam.inference.comparison import robust_p_value, simulated_p_value
+from shapegam.fitting.mixed import marginal_deviance
+from shapegam.inference.comparison import Null, robust_p_value, simulated_p_value
 from shapegam.inference.uncertainty import Uncertainty
 from shapegam.results.fit import Fit
 
@@ -18,7 +19,8 @@ def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None)
     Parametric models get the classical F or chi-square test. With shape terms no such
     distribution holds, so responses are drawn from the smaller fit and both are refitted,
     searches included; the p-value is then at least 1 / (runs + 1). Both kinds allow for
-    the noise that the larger fit's summary names.
+    the noise that the larger fit's summary names. Random effects are tested by simulation too,
+    and `deviance` has them integrated out.
 
     Parameters
     ----------
@@ -42,6 +44,8 @@ def _least_deviance(fit: Fit) -> float:
     """The limit of maximum likelihood, which a prior on thin levels keeps the fit from."""
     frame, model = fit._training(None), fit._model
     assert isinstance(fit._inference, Uncertainty)  # a loaded model has been refused
+    if model.spec.random_blocks:
+        return marginal_deviance(frame.problem, model)
     if not fit._inference.certain.any():
         return fit.deviance
     weights = frame.problem.weights * ~fit._inference.certain
@@ -77,7 +81,7 @@ def _p_value(
     assert isinstance(large._inference, Uncertainty)  # a loaded model has been refused
     problems = [fit._training(None).problem for fit in (small, large)]
     noise = large._inference.noise
-    if not (small._model.spec.terms or large._model.spec.terms):
+    if not any(problem.terms or problem.random for problem in problems):
         df, gain = (
             round(large.edf - small.edf),
             max(_least_deviance(small) - _least_deviance(large), 0.0),
@@ -101,5 +105,7 @@ def _p_value(
             return float(special.fdtrc(df, largest.nobs - largest.edf, statistic))
         return float(special.chdtrc(df, gain))
     models = list(zip(problems, (small._model.options, large._model.options), strict=True))
-    null = small.family, small._model.link(small._training(None).rows), small.dispersion
+    eta, levels = small._model.link(small._training(None).rows), problems[0].random_link
+    random = levels(small._model.beta), tuple(small.random_sd), small.edf
+    null = Null(small.family, eta, small.dispersion, *random)
     return simulated_p_value(models, null, noise, runs, seed, n_jobs)
