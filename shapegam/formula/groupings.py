@@ -38,7 +38,7 @@ class FormulaGroupings:
 
     def listed(self, missing_only: bool) -> list[Grouping]:
         found: dict[tuple[frozenset[int], bool], Grouping] = {}
-        for b, block in enumerate(self.spec.blocks):
+        for b, block in enumerate(self.spec.fixed_blocks):
             features = [self.spec.features[f] for f in block.features]
             fill = features[0].fill if len(features) == 1 else None
             if (missing_only and fill is None) or not self._frees_each_level(block):
@@ -90,7 +90,8 @@ class FormulaGroupings:
             plain, curved = (
                 Rows(spec, len(rows), None, known, "average") for known in (for_blocks, for_terms)
             )
-            eta = linear_predictor(beta, *plain.parametric(spec.blocks), ())
+            width = sum(len(block.names) for block in spec.fixed_blocks)
+            eta = linear_predictor(beta[:, :width], *plain.parametric(spec.fixed_blocks), ())
             for j, effect in effects.items():
                 eta[spec.terms[j].output] += curved.term(spec.terms[j]).contribution(effect)
             return eta

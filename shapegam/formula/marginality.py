@@ -20,7 +20,7 @@ Features = frozenset[int]
 def _terms(spec: Spec) -> dict[str, Features]:
     """Each parametric term's features. The intercept has none."""
     terms: dict[str, Features] = {}
-    for block in spec.blocks:
+    for block in spec.fixed_blocks:
         if not block.indicator:
             terms[block.term] = terms.get(block.term, frozenset()) | set(block.features)
     return terms

@@ -4,6 +4,7 @@ import itertools
 import keyword
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,10 +21,8 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _OPERATORS = ("~", "+", "-", "*", "/", ":", "**", "%in%")
-_NO_BARS = (
-    "There are no random effects; write g for a fixed one, with cov_type='cluster' for errors. "
-    "A logical or goes inside I()."
-)
+_BARS = ("|", "||")
+_NO_BARS = "A random effect needs its own brackets, as in (1 | g). A logical or goes inside I()."
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -85,6 +84,14 @@ class Atom:
 
 Term = tuple[Atom, ...]
 Terms = dict[frozenset[Atom], Term]
+
+
+def random_atom(groups: Sequence[Atom], by: Atom | None) -> Atom:
+    """The call re(a:b, by=x)."""
+    left, colon, comma, equals, right = (Token("symbol", text, 0) for text in "(:,=)")
+    crossed = [token for atom in groups for token in (colon, *atom.tokens)][1:]
+    slope = () if by is None else (comma, Token("name", "by", 0), equals, *by.tokens)
+    return Atom.of((Token("name", "re", 0), left, *crossed, *slope, right))
 
 
 def _closing(tokens: tuple[Token, ...], opening: int) -> int:
@@ -205,7 +212,7 @@ class Parser:
                     raise self.fail("Only 0 and 1 may stand alone; put arithmetic inside I().")
                 self.intercept = (here[0].text == "1") == self._adding
                 self.at += 1
-                if self._peek() in ("|", "||"):
+                if self._peek() in _BARS:
                     raise self.fail(_NO_BARS)
             elif sign == "+":
                 for key, term in self._product().items():
@@ -253,7 +260,46 @@ class Parser:
             self.at += 1
         return terms
 
+    def _bar(self) -> int:
+        """The place of a bar that stands directly inside the bracket here, or 0."""
+        end, at = _closing(self.tokens, self.at) if self._peek() == "(" else 0, self.at + 1
+        while 0 < at < end:
+            token = self.tokens[at]
+            if token.kind == "symbol" and token.text in _BARS:
+                return at
+            opens = token.kind == "symbol" and token.text in CLOSERS
+            at = (_closing(self.tokens, at) if opens else at) + 1
+        return 0
+
+    def _random(self, bar: int) -> Terms:
+        """lme4's (1 | g) and its like, as calls of re()."""
+        end, tokens = _closing(self.tokens, self.at), self.tokens
+        sides = tokens[self.at + 1 : bar], tokens[bar + 1 : end]
+        left, right = (Parser(self.formula, side, []) for side in sides)
+        self.at = bar
+        if not all(sides) or any(token.kind == "dot" for side in sides for token in side):
+            raise self.fail("Expected a random effect such as (1 | g) or (0 + x | g).")
+        slopes, groupings = left.terms(), right.terms()
+        effects: list[Atom | None] = [None] if left.intercept else []
+        effects += [term[0] for term in slopes]
+        if any(len(term) > 1 for term in slopes):
+            raise self.fail("A random slope is on one column; for a product write I(a * b).")
+        if not (effects and groupings):
+            raise self.fail("Expected a random effect such as (1 | g) or (0 + x | g).")
+        if len(effects) > 1 and tokens[bar].text == "|":
+            own, groups = map(_typed, sides)
+            apart = ("1" if by is None else f"0 + {_typed(by.tokens)}" for by in effects)
+            raise self.fail(
+                "Correlated random effects are not supported. For independent ones write "
+                f"{' + '.join(f'({each} | {groups})' for each in apart)}, or ({own} || {groups}). "
+                "A logical or goes inside I()."
+            )
+        self.at = end + 1
+        return _collect(*((random_atom(groups, by),) for groups in groupings for by in effects))
+
     def _operand(self) -> Terms:
+        if bar := self._bar():
+            return self._random(bar)
         if self._accept("("):
             terms = self._sum()
             if not self._accept(")"):
@@ -268,7 +314,7 @@ class Parser:
         first = self.at
         while self.at < len(self.tokens) and self._peek() not in (*_OPERATORS, ")"):
             token = self.tokens[self.at]
-            if self._peek() in ("|", "||"):
+            if self._peek() in _BARS:
                 raise self.fail(_NO_BARS)
             if self._peek() in CLOSERS:
                 if (end := _closing(self.tokens, self.at)) < 0:
@@ -280,6 +326,10 @@ class Parser:
         if self.at == first:
             raise self.fail("Expected a column or a call here.")
         return Atom.of(self.tokens[first : self.at])
+
+
+def _typed(tokens: Sequence[Token]) -> str:
+    return "".join(token.text for token in tokens).replace("+", " + ")
 
 
 def _juxtaposed(first: Token, second: Token) -> bool:
