@@ -1,0 +1,92 @@
+"""A fit's random effects as tables, and the fit without them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shapegam.errors import listing
+from shapegam.formula.random_terms import level_names
+from shapegam.inference.uncertainty import Statistics, Stored
+from shapegam.results.model import Model
+from shapegam.results.summary import Section
+from shapegam.support.arrays import Array
+
+_TESTS = "Variances by REML; each p-value is a restricted likelihood ratio's, against sd 0."
+
+
+def fixed_part(model: Model) -> Model:
+    """The model without its random effects, whose levels are no coefficients to list."""
+    if not model.spec.random_blocks:
+        return model
+    spec = replace(model.spec, blocks=model.spec.fixed_blocks)
+    width = len(spec.names)
+    return replace(model, spec=spec, beta=model.beta[:, :width], aliased=model.aliased[:width])
+
+
+def fixed_posterior(model: Model, posterior: Any) -> tuple[Model, Any]:
+    """`fixed_part`, and the posterior of its parametric coefficients, if there is one."""
+    if not model.spec.random_blocks or posterior is None:
+        return model, posterior
+    model = fixed_part(model)
+    return model, posterior.leading(model.beta.size)
+
+
+def level_spans(model: Model) -> dict[int, slice]:
+    """By its block's number, the columns of each random effect's training levels."""
+    spans = list(enumerate(model.spec.spans))[len(model.spec.fixed_blocks) :]
+    return {b: slice(span.start, span.stop - 1) for b, span in spans}
+
+
+def random_sd(model: Model, statistics: Statistics) -> pd.Series:
+    """Each effect's standard deviation."""
+    index = pd.Index([block.term for block in model.spec.random_blocks], name="term", dtype=object)
+    return pd.Series(statistics.random_sd, index, name="sd", dtype=float)
+
+
+def level_table(model: Model, statistics: Statistics, errors: Array) -> pd.DataFrame:
+    """Each level's estimate and standard error, given those of all the parametric columns."""
+    spec, columns, parts = model.spec, ["term", "level", "estimate", "std_error"], []
+    for (b, span), sd in zip(level_spans(model).items(), statistics.random_sd, strict=True):
+        block = spec.blocks[b]
+        numbers = (own[span] if sd else 0.0 for own in (model.beta[0], errors))
+        own = block.term, level_names(block, spec.features), *numbers
+        parts.append(pd.DataFrame(dict(zip(columns, own, strict=True))))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
+
+
+def curve_rows(model: Model) -> Iterator[tuple[int, pd.DataFrame]]:
+    """Their rows of `curves()`: a level's intercept is its value, and its slope is from x = 0."""
+    for b, span in level_spans(model).items():
+        block, beta = model.spec.blocks[b], model.beta[0, span]
+        own: dict[str, Any] = {"value": beta, "slope": 0.0, "kind": "random level"}
+        if block.features[-1] not in model.spec.groupers:
+            own = {"x": 0.0, "value": 0.0, "slope": beta, "kind": "random slope"}
+        levels = pd.Series(level_names(block, model.spec.features), dtype=object)
+        yield 0, pd.DataFrame({"term": block.term, **own, "level": levels})
+
+
+def random_section(model: Model, stored: Stored) -> Iterator[Section]:
+    """The summary's table of them."""
+    if not model.spec.random_blocks:
+        return
+    deviations = random_sd(model, stored.statistics).rename_axis(None)
+    columns = {
+        "sd": deviations,
+        "levels": [span.stop - span.start for span in level_spans(model).values()],
+        "edf": stored.statistics.random_edf,
+        "p-value": stored.variance_tests,
+    }
+    table, lines = pd.DataFrame(columns), [_TESTS]
+    if model.loss.quadratic:
+        lines[0] += f" The rows' own sd is {np.sqrt(stored.statistics.dispersion):.4g}."
+    spanned, flat = table["p-value"].isna(), table["sd"] == 0
+    if (flat & spanned).any():
+        names = listing(table.index[flat & spanned])
+        lines.append(f"Other terms leave nothing for {names} to explain, so the sd is set to 0.")
+    if (flat & ~spanned).any():
+        names = listing(table.index[flat & ~spanned])
+        lines.append(f"The levels of {names} differ no more than noise would make them.")
+    yield Section("Random effects", table, tuple(lines))
