@@ -35,6 +35,7 @@ nav:
       - sql.md
       - methods.md
       - noise.md
+      - random-effects.md
       - inference.md
       - solvers.md
       - coming-from.md

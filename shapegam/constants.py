@@ -23,6 +23,7 @@ BEYOND_BEND = 2.0  # sd of a curve's bend beyond the data, over its bend as far 
 
 # Ridges.
 SEPARATION_SPREAD = 4.0  # prior sd of a line on separable data, in links per sd of its column
+WIDEST_LEVELS = 50.0  # a random effect's sd in links, at which its levels count as separable
 PRIOR_ROWS = 2.0  # of each class, on a thin level: z^2 / 2 at 95%, as in Agresti and Coull's rule
 RARE_MISSING = 5  # fewer missing values are made up to so many with average rows
 SPILT_INFORMATION = 0.02  # what thin levels' priors may add to other coefficients': 1% of an error
@@ -44,6 +45,7 @@ WILDEST_SQUARE = 6.0  # a squared residual counts for at most so many of its own
 FALSE_ALARM = 0.01  # each check's chance of one
 OVERDISPERSION_ALARM = 0.025  # the same for overdispersion, which misleads every test if missed
 HARMLESS_RATIO = 1.1  # a variance that is off by less keeps a 5% test within 4% to 6%
+HARMLESS_WIDTH = 1.02  # an interval that is too short by less still covers 94.5%
 LEAST_DF = 3  # residual degrees of freedom; fewer cannot tell noise from a poor fit
 LEAST_DF_FOR_LESS = 10  # on fewer, a variance near zero is a row that fits itself
 AMPLE_DF = 20  # with so many, a check seldom misses serious overdispersion

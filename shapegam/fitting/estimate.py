@@ -49,6 +49,7 @@ class Estimate:
     eta: Array | None = None  # (K, n), with the offset
     tuned: tuple[int, ...] = ()  # the terms whose prior was learnt, or set
     smooth_model: SmoothModel | None = None  # if that is the whole fit
+    mixed_model: SmoothModel | None = None  # which learnt the random effects' variances
     diverged: bool = False
     separable: bool = False
     thin: tuple[Thin, ...] = ()  # the levels that a prior holds

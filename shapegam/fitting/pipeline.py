@@ -9,6 +9,7 @@ import numpy as np
 from shapegam.design.problem import Problem
 from shapegam.design.rebasing import orthonormalise
 from shapegam.fitting.estimate import Estimate, Options
+from shapegam.fitting.mixed import check_options, choose_beside_levels, unfitted_link
 from shapegam.fitting.smooth_model import SmoothModel, with_pattern
 from shapegam.fitting.trends import opposing_trend
 from shapegam.noise.influence import dominant_rows
@@ -29,6 +30,7 @@ def fit_problem(problem: Problem, options: Options) -> Estimate:
         lasts = np.cumsum(problem.repeats).astype(np.intp) - 1
         dominant = tuple(dict.fromkeys(np.searchsorted(lasts, estimate.dominant).tolist()))
         return replace(estimate, eta=np.asarray(estimate.eta)[:, lasts], dominant=dominant)
+    check_options(problem, options)
     # This sorts each column, once and for all.
     constant = across_cores(attrgetter("constant"), problem.terms, problem.n)
     pairs = zip(problem.terms, constant, strict=True)
@@ -41,7 +43,7 @@ def fit_problem(problem: Problem, options: Options) -> Estimate:
         roomy = 10 * searched < problem.nobs
         pilot = ["s" if len(term.menu) > 1 and roomy else term.menu[0] for term in terms]
         problem = _with_loss_parameter(problem, pilot, rounds=1)
-        choice = _choose(problem, options, backend)
+        choice = choose_beside_levels(problem, pilot, lambda own: _choose(own, options, backend))
         pattern = choice.pattern
         if options.solver == "scip" and proving:
             backend = solve_natively  # SCIP can take minutes over the curves, past any time limit
@@ -66,9 +68,10 @@ def _with_loss_parameter(problem: Problem, pattern: Sequence[str], rounds: int =
     """Alternate between the fit and any parameter of the loss's own."""
     for _ in range(rounds if problem.loss.estimated else 0):
         model, before = SmoothModel(problem, pattern), problem.loss.parameter or 0.0
-        loss = model.rebased.problem.reestimated(model.smoothed.solution.eta)
+        loss = model.rebased.problem.reestimated(unfitted_link(model))
         problem = replace(problem, loss=loss)
-        precision = 2e-3 if model.numbers else loss.parameter_tolerance  # priors move with it
+        priors = model.numbers or problem.random  # which move with it
+        precision = 2e-3 if priors else loss.parameter_tolerance
         if np.isclose(before, loss.parameter or 0.0, rtol=precision, atol=0):
             break
     return problem
@@ -78,6 +81,8 @@ def _fit_pattern(
     problem: Problem, pattern: tuple[str, ...], options: Options, backend: Backend
 ) -> Estimate:
     model, terms = SmoothModel(problem, pattern), problem.terms
+    if problem.random:
+        problem = problem.with_ridges_of(model.smoothed.program.problem)
     asked = ((j, terms[j].final_basis(s, model)) for j, s in enumerate(pattern) if s != "zero")
     bases = {j: basis for j, basis in asked if basis}
     smoothed = model.smoothed if model.needed or (problem.smooth and not bases) else None
@@ -102,6 +107,7 @@ def _fit_pattern(
     # To look for rows that dominate, reckon three degrees of freedom for a smooth term.
     sizes = ((terms[j].smooth, len(effect.values) - 1) for j, effect in effects.items())
     used = sum(min(size, 3) if smooth else size for smooth, size in sizes) + solution.beta.size
+    used -= sum(f.width - f.leverages(problem.weights).sum() for f in problem.random)
     settled = (replace(term, menu=(shape,)) for term, shape in zip(terms, pattern, strict=True))
     present = with_pattern(replace(problem, terms=tuple(settled)), pattern)
     eta = eta + rebased.problem.offset
@@ -114,6 +120,7 @@ def _fit_pattern(
         eta=eta,
         tuned=tuned,
         smooth_model=model if whole else None,
+        mixed_model=model if problem.random else None,
         diverged=solution.diverged,
         separable=separable,
         thin=() if anchors is None else tuple(model.thin),

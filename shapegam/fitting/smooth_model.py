@@ -73,6 +73,7 @@ class SmoothModel:
         weights = np.einsum("kkn->kn", problem.working(eta)[0]) / problem.weights
         if fitted.separable or weights[:, problem.counted > 0].min(initial=1.0) > 1e-4:
             return fitted
+        problem = fitted.program.problem  # with its learnt ridges
         looser = replace(problem, anchors=replace(anchors, precision=anchors.precision / 100))
         moved = solve_natively(replace(fitted.program, problem=looser), fitted.solution).eta - eta
         return (

@@ -13,6 +13,7 @@ from shapegam.formula.coding import code_terms
 from shapegam.formula.column import Column
 from shapegam.formula.expressions import Expression, label_of
 from shapegam.formula.features import MISSING_LEVEL, Feature
+from shapegam.formula.random_terms import RandomRequest, random_block
 from shapegam.formula.spec import Block, ShapeTerm
 from shapegam.formula.syntax import Atom
 from shapegam.formula.table import Table
@@ -44,6 +45,7 @@ class Builder:
         self.values: list[Array] = []
         self.contrasts: dict[int, Any] = {}
         self.known: dict[tuple[Atom, bool], int] = {}
+        self._groups: dict[Atom, int] = {}
         self.offsets = [self._feature(atom, numeric="offset") for atom in parsed.offsets]
 
     def _feature(self, atom: Atom, numeric: str = "", levels: Any = None) -> int:
@@ -74,6 +76,10 @@ class Builder:
             )
         if column.kind == "number" and atom in self.parsed.dotted:
             features.check_not_row_number(expression.label, self._counted(column))
+        number = self._added(atom, feature, column, bool(numeric))
+        return self.known.setdefault((atom, bool(numeric)), number)
+
+    def _added(self, atom: Atom, feature: Feature, column: Column, numeric: bool) -> int:
         values = feature.numbers(column, self.table).copy()  # the user may edit the table later
         if self.rules[atom] == "level":
             as_level = feature.kind == "factor" and not numeric
@@ -82,7 +88,29 @@ class Builder:
             feature = features.with_shares(feature, values, self.weights)
         self.features.append(feature)
         self.values.append(values)
-        return self.known.setdefault((atom, bool(numeric)), len(self.features) - 1)
+        return len(self.features) - 1
+
+    def _random(self, request: RandomRequest) -> Block:
+        """Any labels are levels here, however many."""
+        for atom in (atom for atom in request.groups if atom not in self._groups):
+            expression = train(self.expressions[atom], self.table, self.repeats)[0]
+            column = expression.evaluate(self.table)
+            if column.values.ndim > 1 or (
+                column.kind == "number" and (np.floor(column.values) < column.values).any()
+            ):
+                why = "its groups need labels or whole numbers. For a slope write (0 + x | g)"
+                raise InputError(f"{request.label} has fractions in {expression.label}, but {why}.")
+            self._groups[atom] = self._added(
+                atom, features.factor(expression, column), column, False
+            )
+        used = tuple(self._groups[atom] for atom in request.groups)
+        if request.by is not None:
+            kind = self.expressions[request.by].evaluate(self.table).kind
+            if kind not in ("number", "boolean", "duration"):
+                why = "For an effect of each level of f within g, write (1 | g:f)"
+                raise InputError(f"{request.label} needs numbers for its slope. {why}.")
+            used += (self._feature(request.by, numeric="re"),)
+        return random_block(request.label, used, self.features, self.values)
 
     def _counted(self, column: Column) -> Column:
         """The column with repeated rows repeated, though only as far as tells rare from common."""
@@ -119,7 +147,9 @@ class Builder:
         blocks = code_terms(
             limits | dict.fromkeys(lines, np.inf), self.features, self.values, self.contrasts
         )
+        random = list(map(self._random, self.parsed.random))
         blocks = [block for block in blocks if block.features not in lines] + self._indicators()
+        blocks += random
         if not any(all(self.features[f].kind == "factor" for f in term) for term in parametric):
             planned = _with_a_level(planned)
         owners = [block.features for block in blocks for _ in block.names]

@@ -12,6 +12,7 @@ from shapegam.errors import FormulaError, InputError, check_choice, listing
 from shapegam.formula.builder import Builder
 from shapegam.formula.expressions import Expression, label_of, untrained
 from shapegam.formula.groupings import FormulaGroupings
+from shapegam.formula.random_terms import check_random
 from shapegam.formula.response import read_response, read_trials, read_weights
 from shapegam.formula.rows import Rows
 from shapegam.formula.spec import Spec
@@ -104,6 +105,7 @@ def build_frame(
     problem = rows.problem(y, prior[used], family, clusters, repeats)
     problem = replace(problem, groupings=FormulaGroupings(spec, builder.values, slice(None)))
     problem = mark_tally(problem, table, spec.response.expression.columns)
+    check_random(spec, problem, penalised or all_open)
     incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
     return Frame(spec, problem, rows, table.index, used, incomplete, int((~weighted).sum()))
 
@@ -147,6 +149,7 @@ def _missing_rules(parsed: Parsed, missing: str) -> dict[Atom, str]:
     """What to do where each atom is missing. Only predictors can have a missing level."""
     strict = "raise" if missing == "raise" else "drop"
     rules = {atom: missing for term in parsed.parametric for atom in term}
+    rules |= {atom: missing for request in parsed.random for atom in request.atoms}
     for request in parsed.requests:
         rules |= dict.fromkeys(request.arguments, request.options.get("missing", missing))
         if request.by:

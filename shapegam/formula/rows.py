@@ -12,6 +12,7 @@ from scipy import sparse
 
 from shapegam.design.problem import Problem, check_cells
 from shapegam.formula.column import Column
+from shapegam.formula.random_terms import random_columns
 from shapegam.formula.spec import Block, ShapeTerm, Spec
 from shapegam.formula.table import Table
 from shapegam.losses import Loss
@@ -60,7 +61,8 @@ class Rows:
         """A feature's numbers, NaN where missing."""
         if feature not in self._known:
             assert self._table is not None
-            self._known[feature] = self.spec.features[feature].encode(self._table, self._unseen)
+            unseen = "average" if feature in self.spec.groupers else self._unseen
+            self._known[feature] = self.spec.features[feature].encode(self._table, unseen)
         return self._known[feature]
 
     def column(self, name: str) -> Column:
@@ -81,7 +83,7 @@ class Rows:
 
     def _has_unseen(self, feature: int) -> bool:
         count = len(self.spec.features[feature].levels)
-        blends = count and self._unseen in ("average", "nan")
+        blends = count and self._unseen in ("average", "nan") and feature not in self.spec.groupers
         return bool(blends and (self.raw(feature) == count).any())
 
     def unseen_features(self) -> list[int]:
@@ -121,6 +123,9 @@ class Rows:
         return 1.0 if product is None else product
 
     def _sparse(self, block: Block, first: int) -> Factor:
+        if block.cells is not None:
+            unseen = np.nan if self._unseen == "nan" else 1.0
+            return random_columns(block, list(map(self.filled, block.features)), first, unseen)
         if any(map(self._has_unseen, block.features)):
             return self._blended(block, first)
         codes, sizes, width = np.zeros(self.n), np.ones(self.n), 1

@@ -16,7 +16,8 @@ class Block:
     """Parametric columns: products of features, each factor through its contrast matrix.
 
     No features is the intercept. An `indicator` marks where its one feature is missing. A `sparse`
-    block has one non-zero a row, and sparse contrast matrices.
+    block has one non-zero a row, and sparse contrast matrices. A random effect has `cells` (m, L):
+    the codes of its first m features in each of its levels.
     """
 
     term: str
@@ -25,6 +26,7 @@ class Block:
     contrasts: tuple[Any, ...] = ()
     indicator: bool = False
     sparse: bool = False
+    cells: Array | None = None
 
     @property
     def main_contrast(self) -> Any:
@@ -89,6 +91,23 @@ class Spec:
     def spans(self) -> list[slice]:
         """Each block's place among the parametric columns."""
         return spans(len(block.names) for block in self.blocks)
+
+    @cached_property
+    def random_blocks(self) -> tuple[Block, ...]:
+        """The random effects, which are the last blocks."""
+        return tuple(block for block in self.blocks if block.cells is not None)
+
+    @cached_property
+    def fixed_blocks(self) -> tuple[Block, ...]:
+        """The others."""
+        return self.blocks[: len(self.blocks) - len(self.random_blocks)]
+
+    @cached_property
+    def groupers(self) -> set[int]:
+        """The features that name the levels of random effects, and serve nothing else."""
+        return {
+            f for block in self.random_blocks for f in block.features if self.features[f].levels
+        }
 
     @property
     def has_intercept(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from shapegam.errors import FormulaError, InputError, check_choice, listing, suggestion
 from shapegam.formula.expressions import label_of, untrained
+from shapegam.formula.random_terms import RandomRequest, distinct, for_dot, read_random
 from shapegam.formula.syntax import Atom, Parser, Term, Token, tokenise
 from shapegam.formula.table import Table
 from shapegam.formula.vocabulary import FACTOR_MAKERS
@@ -45,6 +46,7 @@ class Parsed:
     dotted: set[Atom]
     trials: Atom | None = None  # of a cbind() response
     response_label: str = ""
+    random: list[RandomRequest] = field(default_factory=list)
 
     def open_main_effects(self) -> None:
         """Turn each plain term of one atom into an `auto` term; `C()` factors stay as they are."""
@@ -57,7 +59,7 @@ class Parsed:
 
 def _own_terms() -> set[str]:
     """The functions that make a term by themselves."""
-    return {*list(SHAPES)[2:], *MENUS, *TERMS, "offset"}
+    return {*list(SHAPES)[2:], *MENUS, *TERMS, "offset", "re"}
 
 
 def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[str]) -> Parsed:
@@ -81,6 +83,8 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
             )
         if not special:
             parsed.parametric.append(term)
+        elif term[0].function == "re":
+            parsed.random = distinct(parsed.random + read_random(term[0], formula), response)
         elif term[0].function == "offset":
             arguments, options = term[0].arguments()
             if len(arguments) != 1 or options:
@@ -115,7 +119,7 @@ def _dot_columns(formula: str, table: Table, reserved: set[str]) -> tuple[list[s
     tokens = tokenise(formula, table)
     parser = Parser(formula, tokens, [])
     response = parser.response()
-    terms = parser.terms()
+    terms = [each for term in parser.terms() for each in for_dot(term)]
     in_interactions = {atom for term in terms if len(term) > 1 for atom in term}
     in_terms = [response, *(atom for term in terms if len(term) == 1 for atom in term)]
     used = {token.column for token in tokens}

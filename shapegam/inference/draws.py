@@ -54,6 +54,8 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
     _add_levels(steps, posterior, rng)
     steps = steps * widths + differenced(centre, slots)[:, None]
     _refine(steps, posterior, shapes, loss, widths, rng)
+    if posterior.doubt is not None:
+        steps += posterior.doubt @ rng.standard_normal((posterior.doubt.shape[1], count))
     _project(steps, posterior, shapes)
     values, effects = accumulated(steps, slots), list(posterior.effects)
     parts = [values[: posterior.beta.size]]

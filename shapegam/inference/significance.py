@@ -169,6 +169,8 @@ class _Bins:
             if df < LEAST_DF:
                 return TermTest(), df
             covariance /= noise.overall**2
+        elif info.problem.random:
+            df = max(self._score_noise(noise, net, mix, False)[1], LEAST_DF)
         return _cone_test(basis, places, rises, net / noise.overall, df, covariance), df
 
     def _score_noise(

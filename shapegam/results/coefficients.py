@@ -10,6 +10,7 @@ from shapegam.fitting.estimate import Estimate
 from shapegam.formula.spec import ShapeTerm
 from shapegam.results.model import Model
 from shapegam.results.predictions import by_class
+from shapegam.results.random_effects import curve_rows
 from shapegam.support.arrays import Array
 from shapegam.terms.effect import Effect
 
@@ -45,7 +46,7 @@ def coefficients(model: Model) -> Any:
 
 def _parametric_rows(model: Model, output: int) -> Iterator[dict[str, Any]]:
     spec = model.spec
-    for block, span in zip(spec.blocks, spec.spans, strict=True):
+    for block, span in zip(spec.fixed_blocks, spec.spans, strict=False):
         beta, row = model.beta[output, span], {"term": block.term, "slope": 0.0}
         if not block.features or block.indicator:
             yield row | {"value": beta[0], "kind": "missing" if block.indicator else "intercept"}
@@ -64,6 +65,7 @@ def curve_table(model: Model) -> pd.DataFrame:
     """One tidy table from which the link can be rebuilt; docs/results.md gives the rule."""
     spec = model.spec
     parts = [(k, pd.DataFrame(_parametric_rows(model, k))) for k in range(len(model.beta))]
+    parts += curve_rows(model)
     for term, effect in zip(spec.terms, model.effects, strict=True):
         features = [spec.features[f] for f in term.features]
         own = effect.table([f.label for f in features], features[0].levels, term.extrapolate)

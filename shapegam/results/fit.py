@@ -21,7 +21,7 @@ from shapegam.formula.table import Table
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.uncertainty import Stored, Uncertainty
 from shapegam.losses import Loss
-from shapegam.results import coefficients, intervals, new_rows, report, sql
+from shapegam.results import coefficients, intervals, new_rows, random_effects, report, sql
 from shapegam.results.answers.contrasts import contrast
 from shapegam.results.answers.effects import effect
 from shapegam.results.answers.inversion import invert
@@ -78,15 +78,25 @@ class Fit(Summarised):
 
         A Series; for a multinomial, a DataFrame with a column per class but the baseline.
         """
-        return coefficients.coefficients(self._model)
+        return coefficients.coefficients(random_effects.fixed_part(self._model))
 
     def coef_table(self, level: float = 0.95) -> pd.DataFrame:
         """The parametric part: estimate, std_error, lower, upper, statistic and p_value."""
-        return intervals.coefficient_table(self._model, self._posterior_if_any, level)
+        return intervals.coefficient_table(*self._fixed(self._posterior_if_any), level)
 
     def vcov(self) -> pd.DataFrame:
         """The parametric coefficients' covariance, whose diagonal gives `coef_table`'s errors."""
-        return intervals.coefficient_covariance(self._model, self._posterior)
+        return intervals.coefficient_covariance(*self._fixed(self._posterior))
+
+    def random_effects(self) -> pd.DataFrame:
+        """Each level of each random effect: `term`, `level`, `estimate` and `std_error`."""
+        errors = intervals.coefficient_errors(self._model, self._posterior_if_any)
+        return random_effects.level_table(self._model, self._inference.statistics, errors)
+
+    @property
+    def random_sd(self) -> pd.Series:
+        """Each random effect's standard deviation, on the link scale."""
+        return random_effects.random_sd(self._model, self._inference.statistics)
 
     def curves(self) -> pd.DataFrame:
         """One tidy table (term, x, value, slope, ...) from which the link can be rebuilt."""
@@ -112,7 +122,8 @@ class Fit(Summarised):
             or "terms": a column per term, without the intercept and the offset.
         unseen
             For a level that training never saw: "raise", "nan", or "average", which averages the
-            link over the training levels by their shares of the weight.
+            link over the training levels by their shares of the weight. A random effect's new level
+            adds 0, unless this is "nan".
         """
         return predictions(self._model, *self._rows(newdata, unseen), type)
 
@@ -399,7 +410,7 @@ class Fit(Summarised):
 
     @property
     def aic(self) -> float:
-        """As in R: an estimated dispersion or family parameter counts as one more parameter."""
+        """As in R: an estimated dispersion, family parameter or variance is one more parameter."""
         return 2 * self._parameters - 2 * self.loglik
 
     @property
@@ -427,7 +438,11 @@ class Fit(Summarised):
 
     @property
     def _parameters(self) -> float:
-        return self.edf + self.family.has_dispersion + self.family.estimated
+        variances = len(self._model.spec.random_blocks)
+        return self.edf + self.family.has_dispersion + self.family.estimated + variances
+
+    def _fixed(self, posterior: Posterior | None) -> tuple[Model, Any]:
+        return random_effects.fixed_posterior(self._model, posterior)
 
     @property
     def _posterior_if_any(self) -> Posterior | None:
@@ -436,7 +451,8 @@ class Fit(Summarised):
     @property
     def _stored(self) -> Stored:
         found = self._inference
-        return Stored(found.statistics, self._posterior_if_any, found.tests, found.factors)
+        tests = found.tests, found.factors, None, found.variance_tests
+        return Stored(found.statistics, self._posterior_if_any, *tests)
 
     @property
     def _posterior(self) -> Posterior:

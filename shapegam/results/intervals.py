@@ -11,7 +11,6 @@ from scipy import special
 from shapegam.errors import InputError, check_choice
 from shapegam.formula.column import from_days
 from shapegam.formula.rows import Rows
-from shapegam.inference.draws import draw
 from shapegam.inference.posterior import Posterior
 from shapegam.losses import Loss
 from shapegam.results.model import Model
@@ -91,10 +90,7 @@ def prediction_draws(sources: Sources, rows: Rows, count: int, kind: str, seed: 
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name}={value!r} must be a whole number from {least} up.")
     sources.check(range(len(sources.shapes)))
-    model, draws = (
-        sources.model,
-        draw(sources.posterior, sources.shapes, sources.model.loss, count, seed),
-    )
+    model, draws = sources.model, sources.draw(count, seed)
     source = Source(model, sources.posterior, 0.95, draws)
     values = source.values(source.links(rows), None if kind == "link" else model.loss.responses).T
     values = values if model.spec.outputs else values[:, :, 0]

@@ -17,6 +17,7 @@ from shapegam.losses import Loss
 from shapegam.results.intervals import coefficient_table
 from shapegam.results.model import Model
 from shapegam.results.noise_line import noise_line
+from shapegam.results.random_effects import fixed_posterior, random_section
 from shapegam.results.summary import MOST_ROWS, Section, Summary
 
 _PENALISED = "A penalised fit has no standard errors; refit its terms with fit() on new data."
@@ -106,7 +107,8 @@ def _method_line(model: Model) -> str:
         return f"Method:  {penalty}; objective {model.objective:.6g}; {options.solver} solver"
     smooth = {term.smooth or shape == "s" for term, shape in zip(terms, model.pattern, strict=True)}
     kinds = " and ".join("smooth" if flag else "exact" for flag in sorted(smooth, reverse=True))
-    how = f"{kinds} curves" if terms else "maximum likelihood"
+    plain = "REML" if model.spec.random_blocks else "maximum likelihood"
+    how = f"{kinds} curves" if terms else plain
     how += " by backfitting" if options.method == "backfit" else ""
     steps = {
         "the search": model.choice is not None and options.method == "search",
@@ -226,13 +228,14 @@ def _selection_line(selection: Selection, solver: str) -> str:
     return f"{line}, {proof}, {selection.nodes:,} nodes."
 
 
-def _parametric_section(model: Model, posterior: Posterior | None) -> Section:
+def _parametric_section(model: Model, posterior: Posterior | None, mixed: bool) -> Section:
     df = np.array([np.inf]) if posterior is None else posterior.beta_df
     statistic = "t" if np.isfinite(df).any() else "z"
     whole = table = coefficient_table(model, posterior, 0.95).drop(columns=["lower", "upper"])
     table.columns = ["estimate", "std. error", statistic, "p-value"]
-    if posterior is not None and posterior.verdict.robust and statistic == "t":
-        table.insert(3, "df", np.where(table[statistic].isna(), np.nan, df.round(1)))
+    if posterior is not None and (posterior.verdict.robust or mixed) and statistic == "t":
+        shown = np.where(mixed & (df >= 1000), df.round(), df.round(1))
+        table.insert(3, "df", np.where(table[statistic].isna(), np.nan, shown))
     if len(table) > MOST_ROWS:  # a long factor must not push the other terms out of sight
         widths = [len(block.names) for block in model.spec.blocks]
         long = np.tile(np.repeat(widths, widths), len(model.beta)) > MOST_ROWS / 3
@@ -261,8 +264,9 @@ def fit_summary(model: Model, stored: Stored, aic: float) -> Summary:
     if any(not term.columns for term in model.spec.terms):
         sections.append(_terms_section(model, stored))
     sections += _factors_section(model, stored)
-    if model.beta.size:
-        sections.append(_parametric_section(model, posterior))
+    sections += random_section(model, stored)
+    if (fixed := fixed_posterior(model, posterior))[0].beta.size:
+        sections.append(_parametric_section(*fixed, bool(model.spec.random_blocks)))
     null = statistics.null_deviance
     explained = 1 - model.deviance / null if null > 0 else 0.0
     scale = f"   Dispersion: {statistics.dispersion:.4g}" if model.loss.has_dispersion else ""

@@ -19,6 +19,7 @@ from shapegam.design.predictor import parametric_matrix
 from shapegam.errors import InputError
 from shapegam.formula.rows import Rows
 from shapegam.inference.draws import Draws, draw
+from shapegam.inference.many_levels import draw_beside_levels
 from shapegam.inference.posterior import Posterior
 from shapegam.results.linear import Function, Linear, over_draws
 from shapegam.results.model import Model
@@ -60,6 +61,11 @@ class Sources:
         pairs = enumerate(zip(self.posterior.effects, self.shapes, strict=True))
         return {j for j, (effect, shape) in pairs if effect and effect.cone(shape)}
 
+    def draw(self, count: int, seed: int) -> Draws:
+        """So many new draws."""
+        drawer = draw_beside_levels if self.model.spec.random_blocks else draw
+        return drawer(self.posterior, self.shapes, self.model.loss, count, seed)
+
     def check(self, terms: Iterable[int]) -> None:
         """Refuse terms that have no posterior."""
         for j in set(terms).intersection(self.model.live):
@@ -80,7 +86,7 @@ class Sources:
             return Source(model, posterior, level, None)
         count = int(np.clip(round(20 / (1 - level), -3), DRAWS, _MOST_DRAWS))
         if count not in self._draws:
-            self._draws[count] = draw(posterior, self.shapes, model.loss, count, 0)
+            self._draws[count] = self.draw(count, 0)
         return Source(model, posterior, level, self._draws[count])
 
 

@@ -79,8 +79,7 @@ def test_cbind_counts_successes_and_failures(table, tmp_path):
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ a + (1 | g)", {}, "no random effects"),
-        ("y ~ a + (b | g)", {}, "no random effects"),
+        ("y ~ a + (b | g)", {}, "Correlated random effects"),
         ("y ~ te(a, b)", {}, "not a surface"),
         ("y ~ np.maximum(a, b, t)", {}, r"pmax\(a, b, c\)"),
         ("y ~ np.log(t, k)", {}, r"log\(x, 2\)"),

@@ -19,6 +19,8 @@ def _baseline(subject: Subject, source: Source, statistics: Statistics) -> Linea
         return subject.at(source, np.array(subject.two_values[:1]))
     if subject.axis.kind != "factor":
         return source.parametric(subject.mean_columns(statistics)).only(subject.output)
+    if subject.feature in subject.model.spec.groupers:  # a random effect is measured from 0
+        return subject.at(source, np.zeros(1)) * 0.0
     contrasts = (subject.model.spec.blocks[b].main_contrast for b in subject.blocks)
     uncoded = abs(next(contrasts, np.ones((1, 1)))).sum(axis=1) == 0
     return subject.at(source, np.array([float(np.argmax(uncoded))]))

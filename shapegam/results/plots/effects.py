@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import matplotlib.colors
@@ -16,6 +16,7 @@ from shapegam.results.intervals import coefficient_table
 from shapegam.results.plots.data import Data, rug
 from shapegam.results.plots.figures import FAINT, GROUP_COLOURS, INK, panels, text, thinned
 from shapegam.results.plots.heights import Heights, whole
+from shapegam.results.plots.levels import caterpillar
 from shapegam.results.plots.panels import Panel, panels_of, with_baseline
 from shapegam.results.subjects import Subject
 from shapegam.support.arrays import Array, evenly_ranked
@@ -174,6 +175,14 @@ class Painter:
         _name_places(axes, names)
         self._finish(axes, panel, _is_wide(panel, self.heights))
         axes.set_ylabel("coefficient", fontsize=9)
+
+    def levels(self, panel: Panel, axes: Any) -> None:
+        """A random effect, which is always on the link scale."""
+        heights, spec = self.heights, self.heights.model.spec
+        slope = spec.blocks[panel.number].features[-1] not in spec.groupers
+        style = replace(heights.style, scale="link", slopes=slope)
+        caterpillar(heights, panel.number, axes)
+        Painter(replace(heights, style=style), None)._finish(axes, panel)
 
     def contours(self, panel: Panel, axes: Any) -> None:
         """A term's first two variables, with any others at their median."""

@@ -65,7 +65,7 @@ def _partners(model: Model, varied: set[int], statistics: Statistics) -> dict[in
     for block, span in zip(spec.blocks, spec.spans, strict=True):
         if len(block.features) == len(block.names) == 1 and not block.indicator:
             found.setdefault(block.features[0], statistics.ranges[span.start, 1])
-    return {f: value for f, value in found.items() if f in partners - varied}
+    return {f: value for f, value in found.items() if f in partners - varied - spec.groupers}
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,14 +119,16 @@ def _of_columns(model: Model) -> dict[str, Panel]:
 
 def _of_blocks(model: Model, subjects: dict[str, Subject], slopes: bool) -> dict[str, Panel]:
     spec, found = model.spec, {}
-    crossed = {f for block in spec.blocks if len(block.features) > 1 for f in block.features}
+    crossed = {f for block in spec.fixed_blocks if len(block.features) > 1 for f in block.features}
     crossed |= {term.by for term in spec.terms if term.by is not None}
     for b, block in enumerate(spec.blocks):
         for k in range(
             len(model.beta) if block.features and block.names and not block.indicator else 0
         ):
             name, live = spec.with_output(block.term, k), bool(model.beta[k, spec.spans[b]].any())
-            if len(block.features) == 1 and name in subjects and subjects[name].blocks == [b]:
+            if block.cells is not None:
+                panel = Panel("levels", f"{name}: random effect", k, True, number=b)
+            elif len(block.features) == 1 and name in subjects and subjects[name].blocks == [b]:
                 what = "straight" if len(block.names) == 1 else "curve"
                 what = "factor" if block.main_contrast is not None else what
                 what += ", main effect only" if block.features[0] in crossed else ""

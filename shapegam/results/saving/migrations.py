@@ -97,7 +97,10 @@ def _add_answers(model: Record, inference: Record) -> None:
     ranges = decode(inference["statistics"]["ranges"], {})
     _add_shares(model["spec"], ranges[:, 1])
     _add_extents(model, ranges)
-    inference |= {"factors": [], "scatter": None}
+    inference |= {"factors": [], "scatter": None, "variance_tests": []}
+    inference["statistics"] |= {"random_sd": [], "random_edf": []}
+    for block in model["spec"]["blocks"]:
+        block["cells"] = None
     if posterior := inference["posterior"]:
         covariance, loadings = (decode(posterior.pop(k), {}) for k in ("covariance", "loadings"))
         scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
@@ -108,6 +111,7 @@ def _add_answers(model: Record, inference: Record) -> None:
         slots = spans(sizes, int(np.prod(posterior["beta"]["shape"])))
         posterior["root"], posterior["shift"] = encode(differenced(root, slots)), None
         posterior["likelihoods"] = posterior["knot_rows"] = [None] * len(posterior["curves"])
+        posterior["doubt"] = None
         posterior["seen"] = [1.0] * len(posterior["curves"])
 
 

@@ -32,15 +32,17 @@ _TERM = """kind label function features menu by level centred output extrapolate
     knots sp may_escape"""
 _CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
     margins misfits undecided mixed twins"""
+_STATISTICS = """edf total_edf dispersion loglik null_deviance average_link ranges random_sd
+    random_edf"""
 _POSTERIOR = """beta curves=effects likelihoods knot_rows seen shift root own
     beta_variance beta_df df adjusted
-    verdict dispersion"""
+    verdict dispersion doubt"""
 
 RECORDS: dict[str, tuple[type, str]] = {
     "Model": (Model, _MODEL),
     "Spec": (Spec, _SPEC),
     "Feature": (Feature, "expression kind levels fill shares"),
-    "Block": (Block, "term names features contrasts indicator sparse"),
+    "Block": (Block, "term names features contrasts indicator sparse cells"),
     "ShapeTerm": (ShapeTerm, _TERM),
     "Options": (Options, "method alpha solver time_limit cov_type"),
     "Nothing": (Effect, ""),
@@ -48,13 +50,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Planes": (Planes, "knots values slopes sign edf box=extent"),
     "Choice": (Choice, _CHOICE),
     "Margin": (Margin, "runner_up margin dispersion"),
-    "Stored": (Stored, "statistics posterior tests factors scatter"),
+    "Stored": (Stored, "statistics posterior tests factors scatter variance_tests"),
     "FactorTest": (FactorTest, "term df statistic p_value remark"),
     "Scatter": (Scatter, "weighted correlation residuals"),
     "Residuals": (Residuals, "bounds power absorbed zeros quantiles"),
     "Zeros": (Zeros, "knots values"),
     "LocalQuantiles": (LocalQuantiles, "knots stages table deviation"),
-    "Statistics": (Statistics, "edf total_edf dispersion loglik null_deviance average_link ranges"),
+    "Statistics": (Statistics, _STATISTICS),
     "Posterior": (Posterior, _POSTERIOR),
     "Likelihood": (Likelihood, "whiten y shape"),
     "TermTest": (TermTest, "p_effect p_shape violation violation_at"),

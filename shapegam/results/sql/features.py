@@ -23,7 +23,7 @@ from shapegam.support.arrays import Array
 class Encoded:
     """`voids` are conditions under which a row has no prediction. Its SQL is for the other rows."""
 
-    def __init__(self, engine: Engine, feature: Feature) -> None:
+    def __init__(self, engine: Engine, feature: Feature, any_level: bool = False) -> None:
         self.engine, self.feature, expression = engine, feature, feature.expression
         if not expression.rowwise:
             raise Untranslatable("it depends on all the rows at once")
@@ -36,7 +36,7 @@ class Encoded:
         self.value = Value(result.x) if isinstance(result, Pieces) else result
 
         gaps = [gap for name, gap in self._gaps.items() if name in needed]
-        refused = self._refused()
+        refused = [] if any_level else self._refused()
         if not expression.bare:
             gaps.append(undefined := q.is_null(self.value.sql))
             if feature.fill is not None and not expression.words & (SEES_MISSING | SETS_MISSING):

@@ -61,7 +61,8 @@ class Predictor:
     def _feature(self, index: int, term: str) -> Encoded:
         if index not in self._features:
             try:
-                self._features[index] = Encoded(self.engine, self.spec.features[index])
+                feature, any_level = self.spec.features[index], index in self.spec.groupers
+                self._features[index] = Encoded(self.engine, feature, any_level)
             except Untranslatable as error:
                 raise _refusal(term, str(error)) from None
         return self._features[index]
@@ -73,6 +74,9 @@ class Predictor:
         features = [self._feature(f, block.term) for f in block.features]
         if block.indicator:
             return q.case([(features[0].missing, beta[0])], 0)
+        if block.cells is not None:
+            slopes = map(self._filled, features[len(block.cells) :])
+            return reduce(q.multiply, slopes, _by_cell(block.cells, beta[:-1], features))
         widths = [
             c.shape[1] if c is not None else f.basis.coefficients.shape[2] if f.basis else 1
             for f, c in zip(features, block.contrasts, strict=True)
@@ -127,6 +131,16 @@ class Predictor:
 
 def _refusal(term: str, reason: str) -> InputError:
     return InputError(f"The term {term} cannot be written in SQL, because {reason}.")
+
+
+def _by_cell(cells: Array, beta: Array, features: Sequence[Encoded]) -> Node:
+    """A random effect's value, by one grouping after another; 0 for a new level."""
+    codes = cells[0].astype(int)
+    if len(cells) == 1:
+        return features[0].by_level(dict(zip(codes.tolist(), map(q.number, beta), strict=True)))
+    parts = np.split(np.arange(len(codes)), np.flatnonzero(np.diff(codes)) + 1)
+    inner = {int(codes[at[0]]): _by_cell(cells[1:, at], beta[at], features[1:]) for at in parts}
+    return features[0].by_level(inner)
 
 
 def _contracted(table: Array, features: Sequence[Encoded]) -> Node:
