@@ -58,6 +58,8 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
     _add_levels(steps, posterior, rng)
     steps = steps * widths + differenced(centre, slots)[:, None]
     _refine(steps, posterior, shapes, loss, widths, rng)
+    if posterior.doubt is not None:
+        steps += posterior.doubt @ rng.standard_normal((posterior.doubt.shape[1], count))
     effects = [effect and effect.among(shapes) for effect in posterior.effects]
     if rules := inequalities.of_effects(effects, posterior.beta.size):
         _project_within(steps, posterior, shapes, rules)

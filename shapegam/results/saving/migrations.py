@@ -97,14 +97,15 @@ def _add_answers(model: Record, inference: Record) -> None:
     ranges = decode(inference["statistics"]["ranges"], {})
     _add_shares(model["spec"], ranges[:, 1])
     _add_extents(model, ranges)
-    inference |= {"factors": [], "scatter": None}
     model["pairs"], model["options"]["most_pairs"] = [], 0
     for feature in (model["spec"]["response"], *model["spec"]["features"]):
         feature["special"] = None
     for block in model["spec"]["blocks"]:
-        block["code"] = None
+        block["code"] = block["cells"] = None
     for term in model["spec"]["terms"]:
         term |= {"shapes": [], "hosts": [], "period": 0.0, "zero_at": None}
+    inference |= {"factors": [], "scatter": None, "variance_tests": []}
+    inference["statistics"] |= {"random_sd": [], "random_edf": []}
     if posterior := inference["posterior"]:
         covariance, loadings = (decode(posterior.pop(k), {}) for k in ("covariance", "loadings"))
         scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
@@ -115,6 +116,7 @@ def _add_answers(model: Record, inference: Record) -> None:
         slots = spans(sizes, int(np.prod(posterior["beta"]["shape"])))
         posterior["root"], posterior["shift"] = encode(differenced(root, slots)), None
         posterior["likelihoods"] = posterior["knot_rows"] = [None] * len(posterior["curves"])
+        posterior["doubt"] = None
         posterior["seen"] = [1.0] * len(posterior["curves"])
 
 
