@@ -3,6 +3,9 @@
 Point i of a surface has a value and a gradient, and each pair (i, j) asks that the plane of i
 stay below point j. Pairs are added as they are violated, while the method runs. The gradients
 are eliminated from each Newton step, which leaves one dense system over the values.
+
+A monotone surface also has a sign on every gradient. Its planes are then monotone, and so is
+their envelope, everywhere.
 """
 
 from dataclasses import dataclass, field
@@ -43,10 +46,14 @@ def _highest(points: Array, values: Array, gradients: Array) -> tuple[Array, Arr
 
 @dataclass(eq=False)
 class Surface:
-    """Points (m, d) whose values, times `sign` and over `unit`, are unknowns from `first` on."""
+    """Points (m, d) whose values, times `sign` and over `unit`, are unknowns from `first` on.
+
+    `slope` is the sign of the convex function's gradients, or 0 if they are free.
+    """
 
     points: Array
     sign: int
+    slope: int = 0
     first: int = 0
     ridge: float = 0.0
     unit: float = 1.0
@@ -66,6 +73,21 @@ class Surface:
         """Its place among the unknowns."""
         return slice(self.first, self.first + len(self.points))
 
+    @property
+    def size(self) -> int:
+        """The number of its constraints: the gradients' signs, and then the pairs."""
+        return abs(self.slope) * self.points.size + len(self.pairs)
+
+    def _signs(self) -> Array:
+        """The rows (d or 0, d) whose products with a gradient must not be negative."""
+        width = self.points.shape[1]
+        return self.slope * np.eye(abs(self.slope) * width, width)
+
+    def _owners(self) -> Array:
+        """The point whose gradient each constraint holds."""
+        count = len(self.points)
+        return np.r_[np.repeat(np.arange(count), len(self._signs())), self.pairs // count]
+
     def values(self, unknowns: Array) -> Array:
         """The convex function's values."""
         return self.sign * unknowns[self.span]
@@ -80,20 +102,22 @@ class Surface:
         return pairs[new], over.ravel()[place][new]
 
     def constraints(self, size: int) -> tuple[Sparse, Sparse, Array]:
-        """The pairs' rows over the unknowns and over the gradients, and their runs (pairs, d)."""
-        (count, width), rows = self.points.shape, len(self.pairs)
+        """Its rows over the unknowns and over the gradients, and the latter's entries (rows, d)."""
+        (count, width), rows = self.points.shape, self.size
         i, j = np.divmod(self.pairs, count)
-        signs, runs = np.tile([1.0, -1.0], rows) * self.sign, self.points[i] - self.points[j]
-        ends, starts = self.first + np.column_stack([j, i]).ravel(), np.arange(rows + 1)
-        over_values = sparse.csr_array((signs, ends, starts * 2), shape=(rows, size))
-        entries = runs.ravel(), (i[:, None] * width + np.arange(width)).ravel(), starts * width
+        runs = np.vstack([np.tile(self._signs(), (count, 1)), self.points[i] - self.points[j]])
+        signs, starts = np.tile([1.0, -1.0], len(i)) * self.sign, np.arange(rows + 1)
+        ends, paired = self.first + np.column_stack([j, i]).ravel(), starts - (rows - len(i))
+        over_values = sparse.csr_array((signs, ends, 2 * np.maximum(paired, 0)), shape=(rows, size))
+        columns = (self._owners()[:, None] * width + np.arange(width)).ravel()
+        entries = runs.ravel(), columns, starts * width
         over_gradients = sparse.csr_array(entries, shape=(rows, count * width))
         return over_values, over_gradients, runs
 
     def inverse_blocks(self, runs: Array, stiffness: Array) -> Sparse:
         """The inverse of the gradients' own block-diagonal part of the Newton system."""
         (count, width), rows = self.points.shape, len(runs)
-        entries = stiffness, self.pairs // count, np.arange(rows + 1)
+        entries = stiffness, self._owners(), np.arange(rows + 1)
         squares = (runs[:, :, None] * runs[:, None, :]).reshape(rows, width**2)
         by_point = sparse.csc_array(entries, shape=(count, rows))
         blocks = (by_point @ squares).reshape(-1, width, width)
@@ -105,9 +129,11 @@ class Surface:
         """The values made exactly convex, and at each point the subgradient of least norm."""
         values = values + _highest(self.points.T.copy(), values, self.gradients)[0][0]
         gradients, target = self.gradients.copy(), np.eye(self.points.shape[1] + 1)[-1]
+        signs = np.pad(self._signs().T, ((0, 1), (0, 0)))
         for i, point in enumerate(self.points):
             # The least-distance problem, through its non-negative least-squares dual.
             system = np.vstack([(point - self.points).T, values[i] - values - 1e-10])
+            system = np.hstack([system, signs])
             residual = system @ nnls(system, target)[0] - target
             if residual[-1] < -1e-9:
                 gradients[i] = residual[:-1] / -residual[-1]
@@ -129,7 +155,7 @@ class _Newton:
         self.over_values = sparse.vstack([bounds, *(part[0] for part in parts)], format="csr")
         blocks = [sparse.csr_array((bounds.shape[0], 0)), *(part[1] for part in parts)]
         self.over_gradients = sparse.block_diag(blocks, format="csr")
-        edges = np.cumsum([bounds.shape[0], *(len(surface.pairs) for surface in surfaces)])
+        edges = np.cumsum([bounds.shape[0], *(surface.size for surface in surfaces)])
         own = np.split(stiffness, edges)[1:-1]
         blocks = [s.inverse_blocks(p[2], d) for s, p, d in zip(surfaces, parts, own, strict=True)]
         self.inverse = sparse.block_diag(blocks, format="csr")
@@ -170,7 +196,7 @@ def minimise_joint(
     for surface in surfaces:
         surface.gradients = np.zeros(surface.points.shape)
     ridge = np.concatenate([np.full(s.points.size, s.ridge) for s in surfaces])
-    slack = np.ones(bounds.shape[0] + sum(len(s.pairs) for s in surfaces))
+    slack = np.ones(bounds.shape[0] + sum(s.size for s in surfaces))
     dual, converged, entered = slack.copy(), False, 0
     for _ in range(_MAX_STEPS):
         newton = _Newton(gram, bounds, surfaces, slack, dual)
@@ -196,7 +222,7 @@ def minimise_joint(
             own, gradients = np.split(gradients, [surface.points.size])
             surface.gradients = own.reshape(surface.points.shape)
             pairs, over = surface.violated(coef, max(_FEASIBLE, mu))
-            end += len(surface.pairs)
+            end += surface.size
             room = np.maximum(over, np.sqrt(mu))
             slack, dual = np.insert(slack, end, room), np.insert(dual, end, mu / room)
             surface.pairs = np.append(surface.pairs, pairs)
