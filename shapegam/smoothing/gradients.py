@@ -16,15 +16,14 @@ from shapegam.terms.base import Basis
 from shapegam.terms.penalties import GradientRidge
 
 
-def gradient_ridge(basis: Basis, problem: Problem, eta: Array) -> float:
-    """The weight, from a fit eta (K, n) with the term's stand-in, which shows its part of y."""
+def gradient_ridge(basis: Basis, problem: Problem, eta: Array, part: Array) -> float:
+    """The weight, from a smooth fit eta (K, n) in which the term's function is `part` (n,)."""
     term, k, (weight, score) = basis.term, basis.term.output, problem.working(eta)
     typical, ones = float(weight[k, k].mean()), np.ones((1, problem.n))
     if term.sp is not None or problem.n < 12:
         return typical * (GRADIENT_RIDGES[1] if term.sp is None else term.sp)
-    weights, uncentred = np.maximum(weight[k, k] / typical, 0.05), replace(term.axis, centred=False)
-    columns = np.vstack([ones, replace(term, axis=uncentred).stand_in(weights)]).T
-    y = columns @ np.linalg.lstsq(columns, eta[k])[0] + score[k] / (weights * typical)
+    weights = np.maximum(weight[k, k] / typical, 0.05)
+    y = part + score[k] / (weights * typical)
     order = np.lexsort((y, *term.axis.x.T))  # so that the order of the rows plays no part
     rows = np.random.default_rng(0).permutation(order)[:RIDGE_TUNING_ROWS]
     own = replace(term, axis=Axis(term.axis.x), output=0)

@@ -1,4 +1,4 @@
-"""Jointly convex and concave functions of several variables."""
+"""Jointly convex and concave functions of several variables, which may be monotone in each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ from shapegam.support.arrays import Array
 from shapegam.terms.axis import TIE_TOLERANCE, Axis
 from shapegam.terms.base import Basis, Hats, Term, Tuning
 from shapegam.terms.effect import Effect
+from shapegam.terms.radial import Centres
+from shapegam.terms.region import Region
 from shapegam.terms.shapes import SHAPES
 
 MAX_POINTS = 6_000
@@ -86,7 +88,8 @@ class Points(Hats):
                 f"The joint term {self.term.name} has {len(points):,} distinct points; the limit "
                 f"is {MAX_POINTS:,}. Round its columns, use fewer rows, or use additive terms."
             )
-        return Surface((points - points.mean(axis=0)) / spreads, self.shape.bend)
+        bend = self.shape.bend
+        return Surface((points - points.mean(axis=0)) / spreads, bend, bend * self.shape.slope)
 
     def effect(self, table: Array, values: Array, surface: Any = None) -> Planes:
         scale = surface.sign * surface.unit
@@ -97,11 +100,12 @@ class Points(Hats):
         """The function with these values and standardised gradients at the points."""
         points, _, spreads = self.points
         extent, slopes = np.quantile(points, [0, 0.5, 1], axis=0), gradients / spreads
+        slopes[self.shape.slope * slopes < 0] = 0.0  # a solver's tolerance would tell far away
         return Planes(points, values, slopes=slopes, sign=self.shape.bend, extent=extent, edf=edf)
 
 
 class PlanesTerm(Term):
-    """Selection and smoothing see a free quadratic surface in its place."""
+    """The smooth fit has a radial spline in its place, and selection a free quadratic surface."""
 
     ordered = counts_repeats = False
 
@@ -109,8 +113,8 @@ class PlanesTerm(Term):
     def constant(self) -> bool:
         return False
 
-    def smooth_basis(self, shape: str, weights: Array, nobs: int, curves: int) -> None:
-        return None
+    def smooth_basis(self, shape: str, weights: Array, nobs: int, curves: int) -> Basis | None:
+        return Centres.of(self, nobs)
 
     def final_basis(self, shape: str, tuning: Tuning) -> Basis:
         basis = Points(self, SHAPES[shape])
@@ -124,3 +128,20 @@ class PlanesTerm(Term):
         if axis.centred:
             columns -= np.outer(columns @ (weights * by) / (weights @ by**2), by)
         return columns
+
+    def probes(self, bend: int, degree: int = 2) -> Array:
+        """Those of each argument."""
+        return np.vstack(
+            [Term.probes(replace(self, axis=a), bend, degree) for a in self.axis.margins]
+        )
+
+    def cells(self) -> Array:
+        """The middle, and either end of each argument: enough to show any slope or bowl."""
+        axis, region = self.axis, Region.of(self.axis)
+        points, present = np.unique(axis.present, axis=0), axis.times(np.ones(len(axis.x))) != 0
+        middle = region.forward(points).mean(axis=0)
+        reach = np.abs(region.forward(points) - middle).max(axis=1)
+        inner = np.quantile(reach, 1 / (1 + 2 * len(middle)), method="lower")
+        away = region.forward(axis.x) - middle
+        cells = np.where(np.abs(away).max(axis=1) < inner, -1, np.c_[away, -away].argmax(axis=1))
+        return np.searchsorted(np.unique(cells[present])[1:], cells, side="right").astype(float)
