@@ -81,6 +81,8 @@ class Centres(Knots):
         # Half of the rows are kept for the noise, but a plane must have its centres.
         width = len(region.sides)
         count = max(min(factor * width * nobs**power, MOST_CENTRES, nobs / 2), 2 * width + 1)
+        if len(np.unique(term.axis.present, axis=0)) == 2:  # a line, as a curve would be
+            count = 2
         centres, spacing = region.centres(term.axis.present, round(count))
         flat = Radial(centres, np.zeros(len(centres)), region=region, spacing=spacing)
         return cls(term, SHAPES["s"], np.arange(float(len(centres))), steps=True, flat=flat)
