@@ -165,7 +165,7 @@ def measure(bands, runs):
     return np.mean((low <= truth) & (truth <= high)), *np.exp(np.log(sizes).mean(axis=1))
 
 
-def main(which="check", count=3):
+def main(which="check", count=2):
     table = []
     for problem in PROBLEMS[which]:
         runs = [simulate(problem, run) for run in range(int(count))]
