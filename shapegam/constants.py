@@ -21,6 +21,25 @@ DRAWS = 2_000  # so that chance moves the end of a 95% interval by about 3% of i
 DRAWN_BREADTH = 4, 3.0, 0.05, 0.15
 BEYOND_BEND = 2.0  # sd of a curve's bend beyond the data, over its bend as far inside them
 
+# A joint term's posterior, set on the "tune" problems of benchmarks/joint.py.
+JOINT_CENTRES, MOST_CENTRES = (7.0, 0.3), 200  # for each argument, as for knots; and in all
+BOWL_DRIFT = 0.3  # the variance of a bowl's changes of curvature, over that of the bowl itself
+LEAST_JOINT_BEND = 0.3  # the signal of the smallest random function
+UNSEEN_KINKS = 0.3, 0.05  # a rough function's most signal, over that of folds and of a bowl
+KINK_DOUBT = 6.0  # the log marginal likelihood that it may cost
+LEAST_SEEN = 0.05  # the least signal, over the best seen one's, that scales a part of the prior
+NODES_PER_CENTRE = 4  # so that folds cannot slip between the places where they are fitted
+FOLD_POOL, MOST_FOLDS = 2_000, 200  # those tried, and those kept: a draw costs their square
+FOLD_TRIALS, FOLD_ROUNDS = 40, 4  # draws that choose among them, and the passes of each
+FOLD_VARIANTS = 6, 200  # generations of variants of the folds in use, and the size of each
+FOLD_VARIATION = 0.02, 0.5  # how far a variant lies from its parent, in sds of the arguments
+FOLD_SHARPENING = 0.75, 2.0  # and how much sharper it is
+FOLD_ARGUMENTS, CORNER_SHARE = 0.8, 0.4  # the chance that a fold uses an argument; is a corner
+FOLD_RIDGE = 0.2  # keeps a fold that few nodes see from turning without bound
+HARMLESS_NARROWING = 1.2  # of the draws by projection; it costs no coverage
+FOLD_STRETCH, MOST_STRETCH = 0.8, 2.5  # the power of any more that they are stretched by; its cap
+FOLD_SHARPNESS = 2.0, 30.0  # per sd of the arguments: from nearly a bowl to nearly a kink
+
 # Ridges.
 SEPARATION_SPREAD = 4.0  # prior sd of a line on separable data, in links per sd of its column
 PRIOR_ROWS = 2.0  # of each class, on a thin level: z^2 / 2 at 95%, as in Agresti and Coull's rule

@@ -54,6 +54,7 @@ class Estimate:
     thin: tuple[Thin, ...] = ()  # the levels that a prior holds
     constant: tuple[int, ...] = ()  # terms
     opposed: dict[int, str] = field(default_factory=dict)  # a trend that a term's shape flattened
+    opposed_arguments: dict[int, int] = field(default_factory=dict)  # the same, of a joint term
     dominant: tuple[int, ...] = ()  # rows that steer the fit
 
     @staticmethod

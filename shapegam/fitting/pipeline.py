@@ -9,6 +9,7 @@ import numpy as np
 from shapegam.design.problem import Problem
 from shapegam.design.rebasing import orthonormalise
 from shapegam.fitting.estimate import Estimate, Options
+from shapegam.fitting.joint_trends import opposed_argument
 from shapegam.fitting.smooth_model import SmoothModel, with_pattern
 from shapegam.fitting.trends import opposing_trend
 from shapegam.noise.influence import dominant_rows
@@ -99,6 +100,7 @@ def _fit_pattern(
     effects, eta = dict(zip(bases, solution.effects, strict=True)), solution.eta
     given = (j for j in bases if len(terms[j].menu) == 1 and terms[j].ordered)
     trends = {j: opposing_trend(rebased.problem, eta, bases[j], effects[j]) for j in given}
+    against = {j: opposed_argument(rebased.problem, eta, basis) for j, basis in bases.items()}
     # To look for rows that dominate, reckon three degrees of freedom for a smooth term.
     sizes = ((terms[j].smooth, len(effect.values) - 1) for j, effect in effects.items())
     used = sum(min(size, 3) if smooth else size for smooth, size in sizes) + solution.beta.size
@@ -118,5 +120,6 @@ def _fit_pattern(
         separable=separable,
         thin=() if anchors is None else tuple(model.thin),
         opposed={j: word for j, word in trends.items() if word},
+        opposed_arguments={j: k for j, k in against.items() if k is not None},
         dominant=tuple(dominant_rows(present, eta - problem.offset, used, jointly=True).tolist()),
     )

@@ -160,9 +160,10 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
         menu = _menu(function, options.get("shapes"))
     except InputError as error:
         raise FormulaError(f"{label_of(atom)}: {error}") from None
-    if len(arguments) != 1 and (function not in ("cvx", "ccv") or not arguments):
+    if len(arguments) != 1 and (not function.endswith(("cvx", "ccv")) or not arguments):
         raise FormulaError(
-            f"{label_of(atom)} needs one argument; only cvx() and ccv() take several."
+            f"{label_of(atom)} needs one argument; only cvx(), ccv(), inc_ccv() and its like take "
+            "several."
         )
     if len(arguments) > 1 and (by or set(options) - {"smooth", "sp", "missing"}):
         raise FormulaError(f"{label_of(atom)}: a joint term takes only smooth=, sp= and missing=.")

@@ -19,7 +19,7 @@ from shapegam.kernels.active_set import minimise_each
 from shapegam.losses import Loss
 from shapegam.support.arrays import Array, spans
 from shapegam.support.runtime import across_cores, computing
-from shapegam.terms.effect import Effect
+from shapegam.terms.effect import Effect, Projection
 from shapegam.terms.priors import redraw
 from shapegam.terms.shapes import SHAPES, Shape
 
@@ -54,13 +54,16 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
     _add_levels(steps, posterior, rng)
     steps = steps * widths + differenced(centre, slots)[:, None]
     _refine(steps, posterior, shapes, loss, widths, rng)
+    projections = _project_apart(steps, posterior, shapes)
     _project(steps, posterior, shapes)
     values, effects = accumulated(steps, slots), list(posterior.effects)
     parts = [values[: posterior.beta.size]]
     for j, effect in enumerate(posterior.effects):
         if effect:
             noise, seen = rng.standard_normal((2, count)), posterior.seen[j]
-            effects[j], own = effect.continued(values[slots[j]], shapes[j], noise, seen)
+            own = values[slots[j]]
+            shaped, own = projections[j].finished(own) if j in projections else (effect, own)
+            effects[j], own = shaped.continued(own, shapes[j], noise, seen)
             parts.append(own)
     return Draws(tuple(effects), np.vstack(parts))
 
@@ -124,6 +127,19 @@ def _whitened(loadings: Array) -> tuple[Array, Array, Array]:
         solve_triangular(triangle, np.eye(len(scale)), trans="T"),
         scale,
     )
+
+
+def _project_apart(
+    steps: Array, posterior: Posterior, shapes: Sequence[Shape]
+) -> dict[int, Projection]:
+    """Move the effects that have a projection of their own, in place. The other slots follow."""
+    found = {}
+    for j, (effect, at) in enumerate(zip(posterior.effects, posterior.slots, strict=True)):
+        if effect and (projection := effect.projection(shapes[j], *posterior.of_effect(j))):
+            axes, whiten, scale = _whitened(posterior.root[at][1:])
+            steps += posterior.root @ (axes @ (whiten @ (projection.change(steps[at][1:]) / scale)))
+            found[j] = projection
+    return found
 
 
 def _project(steps: Array, posterior: Posterior, shapes: Sequence[Shape]) -> None:

@@ -124,6 +124,11 @@ class Posterior:
     def _whole_root(self) -> Array:
         return accumulated(self.root.copy(), self.slots)
 
+    def of_effect(self, j: int) -> tuple[Array, Array]:
+        """Effect j's part of the centre, and of R."""
+        centre = self.values + (0.0 if self.shift is None else self.shift)
+        return centre[self.slots[j]], self._whole_root[self.slots[j]]
+
     def errors(self, design: Sparse) -> Array:
         """The standard deviation of each row of design @ slots, without the shapes.
 

@@ -53,6 +53,9 @@ class TermTest:
 def _binned(term: Term, problem: Problem) -> Basis:
     """A free value for each bin, with about as many rows in each."""
     axis = term.axis
+    if (cells := term.cells()) is not None:
+        binned = replace(term, axis=Axis(cells, axis.by, axis.centred))
+        return Knots(binned, SHAPES["s"], np.arange(cells.max() + 1), steps=True)
     count = int(np.clip(TEST_BINS[0] * problem.nobs ** TEST_BINS[1], *TEST_BIN_RANGE))
     edges = axis.quantiles[1:]
     if len(edges) >= count:
@@ -158,7 +161,7 @@ class _Bins:
         net, inverse_net = resolved(whole - adjust @ cross.T, np.diag(whole))
         which = layout.bases[place].term.axis.x.astype(np.intp)
         mass = term.axis.times(info.system.working.weight[term.output, term.output] + 1e-300, 2)
-        rows = term.axis.x, info.solution.effects[b](term.axis.x)
+        rows = term.axis.x if term.ordered else which, info.solution.effects[b](term.axis.x)
         places, means = (np.bincount(which, mass * v) / np.bincount(which, mass) for v in rows)
         mix = np.zeros((len(own), len(info.table)))
         mix[:, own], mix[:, others] = np.eye(len(own)), -adjust

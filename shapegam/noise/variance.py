@@ -218,7 +218,7 @@ class Noise:
     def typical(self) -> tuple[float, bool]:
         """The df of a typical prediction, and whether the noise in the overall level shows."""
         problem, weight = self.problem, self.weight.sum(axis=0)
-        axes = (term.axis for term in self.terms[:_TYPICAL])
+        axes = (axis for term in self.terms[:_TYPICAL] for axis in term.axis.margins)
         lines = [axis.times(axis.x - np.average(axis.x, weights=weight)) for axis in axes]
         lines = [np.ones(problem.n), *problem.columns[1:_TYPICAL], *lines]
         for factor in problem.factors[-1:]:

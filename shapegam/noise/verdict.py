@@ -101,8 +101,9 @@ def _places(problem: Problem, *rows: Array) -> list[tuple[Array, Verdict]]:
     """Sums (m, 3) of weights, squares and their variances over parts of each predictor's range."""
     places, powers = [], list(zip(rows, (2, 2, 4), strict=True))
     for term in problem.terms:
-        sums = side_sums(term.axis.x, *(term.axis.times(*each) for each in powers))
-        places.append((sums, Verdict("uneven", term=term.name)))
+        for axis in term.axis.margins:
+            sums = side_sums(axis.x, *(axis.times(*each) for each in powers))
+            places.append((sums, Verdict("uneven", term=term.name)))
     for j, column in enumerate(problem.predictors, problem.has_intercept):
         places.append((side_sums(column, *rows), Verdict("uneven", column=j)))
     for factor in problem.factors:

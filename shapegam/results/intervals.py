@@ -105,7 +105,7 @@ def peak(sources: Sources, j: int, level: float) -> pd.Series:
     """Where a concave curve is highest or a convex one lowest, from posterior draws."""
     model, reference = sources.model, sources.posterior.effects[j]
     term, curve, sign = model.spec.terms[j], model.effects[j], -SHAPES[model.pattern[j]].bend
-    if abs(sign) != 1 or reference is None:
+    if abs(sign) != 1 or reference is None or reference.places is None:
         needs = "peak() needs a convex or concave curve of one variable"
         raise InputError(f"{term.label} is {model.pattern[j]}; {needs}.")
     draws = sources.source(level, [j], drawn=True).draws

@@ -26,6 +26,8 @@ _ENDLESS = """Maximum likelihood would run to infinity for {}, whose rows {}. A 
 _RARE = """Too few rows support {}, so it is drawn towards the average."""
 _OPPOSED = """{} was fitted as {}, but its effect clearly {}, so the curve is nearly {}. Try auto()
     or s().{}"""
+_OPPOSED_ARGUMENT = """{} was fitted as {}, but in places its effect clearly {} with {}, and there
+    the fit is flat. Negate that argument, or use cvx() or ccv()."""
 _UNDECIDED = """There are too few {} to tell an effect of {} from noise, so 'zero' means undecided,
     not absent. To keep such a term, give it a shape."""
 _OVERLAP = """{}({}) has its shape, but predictions need not, since {} changes with the same column.
@@ -61,6 +63,10 @@ def _fit_notes(model: Model) -> Iterator[Note]:
         if spec.classes and not spec.outputs:
             event = f" The model is for {spec.classes[-1]!r}; event= chooses the other class."
         yield errors.ShapeWarning, _say(_OPPOSED, *given, word, left, event)
+    for j, k in model.opposed_arguments.items():
+        term, shape = spec.terms[j], SHAPES[model.pattern[j]]
+        trend = "falls" if shape.slope > 0 else "rises", spec.features[term.features[k]].label
+        yield errors.ShapeWarning, _say(_OPPOSED_ARGUMENT, term.label, shape.meaning, *trend)
     if model.constant:
         constant = listing(spec.terms[j].label for j in model.constant)
         yield None, f"Constant, so left out: {constant}."

@@ -58,14 +58,15 @@ class Sources:
     @cached_property
     def _bending(self) -> set[int]:
         pairs = enumerate(zip(self.posterior.effects, self.shapes, strict=True))
-        return {j for j, (effect, shape) in pairs if effect and effect.cone(shape)}
+        return {j for j, (effect, shape) in pairs if effect and effect.bends(shape)}
 
     def check(self, terms: Iterable[int]) -> None:
         """Refuse terms that have no posterior."""
         for j in set(terms).intersection(self.model.live):
             if self.posterior.effects[j] is None:
-                why = f"the joint term {self.model.spec.terms[j].label} has no smooth posterior"
-                raise InputError(f"The model has no intervals: {why}. Use additive terms.")
+                why = f"the joint term {self.model.spec.terms[j].label} has no posterior"
+                when = "Its arguments are constant, or it was saved in an old format; fit it again."
+                raise InputError(f"The model has no intervals: {why}. {when}")
 
     def source(
         self, level: float, terms: Iterable[int] | None = None, drawn: bool = False

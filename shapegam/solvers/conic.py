@@ -176,6 +176,7 @@ class Statement:
         runs = (points[second] - points[first]) / spread
         rises = cp.sum(cp.multiply(gradients[first], runs), axis=1)
         self.constraints.append(basis.shape.bend * (values[second] - values[first] - rises) >= 0)
+        self.constraints += _signed(gradients, basis.shape.slope)
         squares = self.unit**2 * cp.sum_squares(gradients)
         self.penalties.append(basis.weight(GradientRidge) * squares / 2)
         rows = cp.multiply(basis.term.axis.times(np.ones(len(place))), values[place])

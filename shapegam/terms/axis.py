@@ -30,6 +30,13 @@ class Axis:
         """x in the rows that play a part."""
         return self.x if self.by is None else self.x[self.by != 0]
 
+    @property
+    def margins(self) -> list["Axis"]:
+        """An axis for each argument."""
+        if self.x.ndim == 1:
+            return [self]
+        return [replace(self, x=np.ascontiguousarray(x)) for x in self.x.T]
+
     def distinct(self) -> Array:
         """The sorted distinct values; each group of near ties is its smallest member."""
         ordered = np.sort(self.present)

@@ -59,8 +59,7 @@ class Basis(Penalised):
         axis, flat = self.term.axis, self.term.flat()
         positions[:], design = flat.entries(axis.x)[0], flat.design(axis.x)
         squares = (design.T * axis.times(weights, 2) @ design).toarray()
-        bands = np.array([np.roll(row, -k) for k, row in enumerate(squares)]).T
-        return Masses(bands, np.zeros(len(table)))
+        return Masses.of(squares, np.zeros(len(table)))
 
     def effect(self, table: Array, values: Array, surface: Any = None) -> Effect:
         """The function of a solved table, whose slots have these values."""
@@ -219,6 +218,10 @@ class Term:
         quantiles = self.axis.quantiles
         x = self.axis.x - quantiles[len(quantiles) // 2]
         return self.axis.times(np.array([x, np.abs(x) ** bend])[: min(degree, len(quantiles) - 1)])
+
+    def cells(self) -> Array | None:
+        """Each row's number among a few groups whose means test it, if bins of x will not do."""
+        return None
 
     def end_shares(self, weight: Array) -> Array | float:
         """For each row, 1 / the least weight that the term can move together with it."""

@@ -2,13 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
 from shapegam.support.arrays import Array, Sparse
 from shapegam.terms.shapes import Shape
+
+
+class Projection(Protocol):
+    """Gives one set of draws a shape, in two steps, between which other terms may move them."""
+
+    def change(self, rises: Array) -> Array:
+        """What the shape adds to the increments (size - 1, n) of an effect's values."""
+
+    def finished(self, draws: Array) -> tuple["Effect", Array]:
+        """The values (size, n) as those of an effect that has the shape exactly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +52,14 @@ class Effect:
 
         None means that it cannot bend, so that a normal posterior describes it.
         """
+        return None
+
+    def bends(self, shape: Shape) -> bool:
+        """Whether its intervals need draws."""
+        return self.cone(shape) is not None
+
+    def projection(self, shape: Shape, centre: Array, root: Array) -> Projection | None:
+        """For a shape that `cone` cannot state, given its values' posterior mean and root."""
         return None
 
     def continued(

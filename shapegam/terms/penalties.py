@@ -21,6 +21,11 @@ class Masses:
     bands: Array
     share: Array
 
+    @classmethod
+    def of(cls, squares: Array, share: Array) -> "Masses":
+        """From that matrix."""
+        return cls(np.array([np.roll(row, -k) for k, row in enumerate(squares)]).T, share)
+
     @cached_property
     def squares(self) -> Array:
         """That matrix."""

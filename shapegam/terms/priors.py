@@ -5,6 +5,7 @@ some kinks and steps. All are normal, so each one's marginal likelihood has a cl
 weighs it in the average. docs/methods.md gives the steps.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -135,7 +136,7 @@ def _beyond_trend(kind: _Kind, precision: Array) -> Array:
     return root / np.sqrt(max(np.vdot(root, precision @ root), 1e-300))
 
 
-def _floored(covariance: Array, precision: Array) -> Array:
+def floored(covariance: Array, precision: Array) -> Array:
     """Add a trace of freedom to each increment, so that the inverse is well conditioned."""
     return covariance + np.diag(1e-5 / np.diag(precision) + 1e-10 * np.diag(covariance))
 
@@ -148,7 +149,7 @@ def pilot_prior(knots: Array, precision: Array, signal: float) -> Prior:
         root, trend = _beyond_trend(kind, precision), kind.trend
         line = 3 * np.outer(trend, trend) / (trend @ precision @ trend)
         covariance += signal * (root @ root.T + line)
-    return Prior(np.zeros(len(precision)), _floored(covariance, precision))
+    return Prior(np.zeros(len(precision)), floored(covariance, precision))
 
 
 def _summed(weights: Array, values: Array) -> Array:
@@ -199,7 +200,7 @@ class Models:
             covariance += sized.sum() * found.root @ found.root.T
             squares += _summed(weight, found.square)[1:]
         covariance += (features.T * squares) @ features
-        return estimate, _floored(covariance, self._precision)
+        return estimate, floored(covariance, self._precision)
 
     def draws(self, noise: Array, widths: Array, rng: np.random.Generator) -> Array:
         """Increments (n, k), each from the posterior of a model drawn by its weight.
@@ -225,13 +226,19 @@ class Models:
 
 
 def learn_prior(
-    knots: Array, shape: Shape, precision: Array, moment: Array, excess: Array | None
+    knots: Array,
+    shape: Shape,
+    precision: Array,
+    moment: Array,
+    excess: Array | None,
+    average: Callable[[Likelihood], tuple[Array, Array]] | None = None,
 ) -> tuple[Prior, Likelihood]:
     """The normal prior that stands for the average over all the models, and what weighed them.
 
     The log likelihood of increments d is moment'd - d'(precision)d / 2. The prior's covariance is
     the average one, and its mean makes the unconstrained fit equal the average fit.
     `excess` is the variance, beyond what `precision` allows, of the data's value at each knot.
+    `average` is that of other models than a curve's.
     """
     stated = precision, moment
     if excess is not None:
@@ -244,7 +251,9 @@ def learn_prior(
     # Data with next to no noise are treated as slightly noisy, which keeps the sums in range.
     dimming = min(1.0, _CLEAREST / max(y @ y, 1.0))
     data = Likelihood(whiten * dimming**0.5, y * dimming**0.5, shape.name)
-    estimate, covariance = Models(knots, shape, data, _FOR_FITS).average()
+    estimate, covariance = (
+        average(data) if average else Models(knots, shape, data, _FOR_FITS).average()
+    )
     pull = dimming * (stated[1] - stated[0] @ estimate)
     return Prior(estimate - covariance @ pull, covariance), data
 

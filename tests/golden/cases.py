@@ -299,7 +299,7 @@ def reduce_fit(model, data):
     for kind in ("confidence", "prediction"):
         try:
             record[kind] = plain(model.predict_interval(new_rows(data)[1:], kind=kind))
-        except sg.InputError:  # joint terms have no intervals, and classes no prediction interval
+        except sg.InputError:  # classes have no prediction interval
             record[kind] = ["refused"]
     if (selection := model.selection) is not None:
         record["selection.objective"] = plain(selection.objective)

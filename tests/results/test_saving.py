@@ -51,7 +51,10 @@ def test_files_of_every_version_open_whole(kind, version):
         and len(model.curves())
         and model.term_tests().index[: len(model.pattern)].equals(model.pattern.index)
     )
-    if kind not in ("joint", "penalised"):
+    if kind == "joint" and version < 4:
+        with pytest.raises(sg.InputError, match="old format"):
+            model.predict_interval(rows)
+    elif kind != "penalised":
         assert model.predict_interval(rows).notna().all().all()
 
 

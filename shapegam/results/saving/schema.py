@@ -21,6 +21,8 @@ from shapegam.terms.curve import Curve
 from shapegam.terms.effect import Effect
 from shapegam.terms.planes import Planes
 from shapegam.terms.priors import Likelihood
+from shapegam.terms.radial import Radial
+from shapegam.terms.region import Region
 
 VERSION = 4
 
@@ -46,6 +48,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Nothing": (Effect, ""),
     "Curve": (Curve, "knots values stepped"),
     "Planes": (Planes, "knots values slopes sign edf box=extent"),
+    "Radial": (Radial, "knots values region spacing"),
+    "Region": (Region, "warps sides"),
     "Choice": (Choice, _CHOICE),
     "Margin": (Margin, "runner_up margin dispersion"),
     "Stored": (Stored, "statistics posterior tests factors scatter"),
