@@ -174,9 +174,10 @@ def _requests(atom: Atom, dot: list[str], table: Table, scope: Mapping[str, Any]
     if function == "te" or (len(arguments) > 1 and function in surfaces.FUNCTIONS):
         inner, shapes = surfaces.read(atom, arguments, options)
         return [Request(function, inner, ("s",), by, options, shapes=shapes)]
-    if len(arguments) != 1 and (function not in ("cvx", "ccv") or not arguments):
+    if len(arguments) != 1 and (not function.endswith(("cvx", "ccv")) or not arguments):
         raise FormulaError(
-            f"{label_of(atom)} needs one argument; for a function of two, write te()."
+            f"{label_of(atom)} needs one argument; only te(), cvx(), inc_ccv() and their like take "
+            "several."
         )
     if len(arguments) > 1 and (by or set(options) - {"smooth", "sp", "missing"}):
         raise FormulaError(f"{label_of(atom)}: a joint term takes only smooth=, sp= and missing=.")

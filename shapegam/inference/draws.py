@@ -22,7 +22,7 @@ from shapegam.losses import Loss
 from shapegam.support.arrays import Array, spans
 from shapegam.support.runtime import across_cores, computing
 from shapegam.terms import inequalities
-from shapegam.terms.effect import Effect
+from shapegam.terms.effect import Effect, Projection
 from shapegam.terms.priors import redraw
 from shapegam.terms.shapes import SHAPES, Shape
 
@@ -60,6 +60,7 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
     _refine(steps, posterior, shapes, loss, widths, rng)
     if posterior.doubt is not None:
         steps += posterior.doubt @ rng.standard_normal((posterior.doubt.shape[1], count))
+    projections = _project_apart(steps, posterior, shapes)
     effects = [effect and effect.among(shapes) for effect in posterior.effects]
     if rules := inequalities.of_effects(effects, posterior.beta.size):
         _project_within(steps, posterior, shapes, rules)
@@ -73,7 +74,9 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
             if rules and j in rules.hosts:  # it must not use up the room that its surfaces need
                 signs = SHAPES[rules.hosts[j]].slope * shapes[j].bend
                 noise, seen = noise * (rules.hosts[j] == shapes[j].name and not signs), 0.0
-            effects[j], own = effect.continued(values[slots[j]], shapes[j], noise, seen)
+            own = values[slots[j]]
+            shaped, own = projections[j].finished(own) if j in projections else (effect, own)
+            effects[j], own = shaped.continued(own, shapes[j], noise, seen)
             parts.append(own)
     return Draws(tuple(effects), np.vstack(parts))
 
@@ -137,6 +140,19 @@ def _whitened(loadings: Array) -> tuple[Array, Array, Array]:
         solve_triangular(triangle, np.eye(len(scale)), trans="T"),
         scale,
     )
+
+
+def _project_apart(
+    steps: Array, posterior: Posterior, shapes: Sequence[Shape]
+) -> dict[int, Projection]:
+    """Move the effects that have a projection of their own, in place. The other slots follow."""
+    found = {}
+    for j, (effect, at) in enumerate(zip(posterior.effects, posterior.slots, strict=True)):
+        if effect and (projection := effect.projection(shapes[j], *posterior.of_effect(j))):
+            axes, whiten, scale = _whitened(posterior.root[at][1:])
+            steps += posterior.root @ (axes @ (whiten @ (projection.change(steps[at][1:]) / scale)))
+            found[j] = projection
+    return found
 
 
 def _project(steps: Array, posterior: Posterior, shapes: Sequence[Shape]) -> None:

@@ -127,6 +127,11 @@ class Posterior:
         parts = [self.root] if self.doubt is None else [self.root, self.doubt]
         return accumulated(np.hstack(parts), self.slots)
 
+    def of_effect(self, j: int) -> tuple[Array, Array]:
+        """Effect j's part of the centre, and of R."""
+        centre = self.values + (0.0 if self.shift is None else self.shift)
+        return centre[self.slots[j]], self._whole_root[self.slots[j]]
+
     def errors(self, design: Sparse) -> Array:
         """The standard deviation of each row of design @ slots, without the shapes.
 

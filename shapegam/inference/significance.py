@@ -53,6 +53,9 @@ class TermTest:
 def _binned(term: Term, problem: Problem) -> Basis:
     """A free value for each bin, with about as many rows in each."""
     axis = term.axis
+    if (cells := term.cells()) is not None:
+        binned = replace(term, axis=Axis(cells, axis.by, axis.centred))
+        return Knots(binned, SHAPES["s"], np.arange(cells.max() + 1), steps=True)
     count = int(np.clip(TEST_BINS[0] * problem.nobs ** TEST_BINS[1], *TEST_BIN_RANGE))
     edges = axis.quantiles[1:]
     if len(edges) >= count:
@@ -157,7 +160,8 @@ class _Bins:
         net, inverse_net = resolved(whole - adjust @ cross.T, np.diag(whole))
         mass = term.axis.times(info.system.working.weight[term.output, term.output] + 1e-300, 2)
         fitted = info.solution.effects[b](term.axis.x)
-        places, means = bin_means(term.axis, layout.bases[place].term.axis, mass, fitted)
+        bins = layout.bases[place].term.axis
+        places, means = bin_means(term.axis if term.ordered else bins, bins, mass, fitted)
         mix = np.zeros((len(own), len(info.table)))
         mix[:, own], mix[:, others] = np.eye(len(own)), -adjust
         rises = np.diff(means) + inverse_net @ (mix @ self._gradient)

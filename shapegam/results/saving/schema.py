@@ -25,6 +25,8 @@ from shapegam.terms.effect import Effect
 from shapegam.terms.grid import Grid, Side
 from shapegam.terms.planes import Planes
 from shapegam.terms.priors import Likelihood
+from shapegam.terms.radial import Radial
+from shapegam.terms.region import Region
 
 VERSION = 4
 
@@ -57,6 +59,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Grid": (Grid, "knots values sides near"),
     "Side": (Side, "knots shares shape host follows flat"),
     "Pair": (Pair, "curves p_value strength"),
+    "Radial": (Radial, "knots values region spacing"),
+    "Region": (Region, "warps sides"),
     "Choice": (Choice, _CHOICE),
     "Margin": (Margin, "runner_up margin dispersion"),
     "Stored": (Stored, "statistics posterior tests factors scatter variance_tests"),
