@@ -29,6 +29,7 @@ from shapegam.solvers.native import Solver
 from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import invert, resolved
+from shapegam.terms.axis import Axis
 from shapegam.terms.base import Basis, Term
 from shapegam.terms.effect import Effect
 from shapegam.terms.knots import Knots
