@@ -13,6 +13,7 @@ from shapegam import constants as tuned
 from shapegam.kernels import generators as gen
 from shapegam.kernels.active_set import minimise_each
 from shapegam.kernels.folds import soft_maxima
+from shapegam.kernels.inequalities import pushes
 from shapegam.support.arrays import Array
 from shapegam.support.runtime import across_cores
 from shapegam.terms.folds import Folds, Pool
@@ -21,6 +22,17 @@ from shapegam.terms.shapes import Shape
 
 _BATCH = 250  # draws
 _ENTERING = 40  # folds, in one round
+
+
+def _by_few(gram: Array, moments: Array, free: int) -> Array:
+    """A near solution. Folds are so alike that letting all useful ones in at once is slow."""
+    both = np.r_[: len(gram), :free]
+    signs = np.where(np.arange(len(both)) < len(gram), 1.0, -1.0)
+    singles = (np.arange(len(both))[:, None] + np.arange(2))[:, None]
+    square = gram[np.ix_(both, both)] * np.outer(signs, signs)
+    coefs = pushes(square, np.ascontiguousarray(-moments[:, both] * signs), singles, 1e-6)
+    coefs[:, :free] -= coefs[:, len(gram) :]
+    return coefs[:, : len(gram)]
 
 
 def _least_squares(
@@ -37,6 +49,8 @@ def _least_squares(
 
     def solve(first: int) -> None:
         part = slice(first, first + _BATCH)
+        if len(coefs) > 1 and np.size(start) < coefs.size:
+            coefs[part] = _by_few(gram, moments[part], free)
         minimise_each(gram, moments[part], table, coefs[part])
 
     across_cores(solve, range(0, len(coefs), _BATCH), coefs.size * len(gram) // 100)
