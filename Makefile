@@ -33,7 +33,8 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
 
 # Run one with, for instance, `make bench ONLY=speed`.
-ONLY ?= speed accuracy real recovery calibration bands answers prediction surfaces pairs
+ONLY ?= speed accuracy real recovery calibration bands answers prediction surfaces pairs \
+	mixed joint curve_options
 bench: .venv/.dev peers
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit 1; done
 

@@ -49,8 +49,7 @@ class Solver:
         self.layout = Layout(self.problem, program.bases, own)
         self.table = np.concatenate([program.plain_table(self.layout.rows.width), *own])
         self._system: System | None = None
-        self._rules = inequalities.of_bases(program.bases, list(map(len, own)), self.layout.plain)
-        self.constrained, self._breach = self._rules is not None, 0.0
+        self._rules, self._breach = self._surface_rules(), 0.0
         self._whole: tuple[Working, Products] | None = None
         self._reduced: Reduced | None = None  # of those
         self.use(program)
@@ -67,6 +66,15 @@ class Solver:
         if problem.random:
             self._ridge = np.where(problem.ridges, problem.ridges, self._ridge)
         self._quadratic: tuple[Array, Array] | None = None
+
+    def _surface_rules(self) -> inequalities.Inequalities | None:
+        sizes = np.diff(self.layout.start).tolist()
+        return inequalities.of_bases(self.layout.bases, sizes, self.layout.plain)
+
+    @property
+    def constrained(self) -> bool:
+        """Whether surfaces have shapes, which the generators' signs do not state."""
+        return self._rules is not None
 
     @property
     def tables(self) -> list[Array]:
@@ -134,10 +142,9 @@ class Solver:
     def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:
         if self._rules is None:
             return bool(active_set.minimise(gram, moment, self.table, tolerance)[1])
-        layout, size = self.layout, self._size
-        rules = inequalities.of_bases(layout.bases, list(map(len, self.tables)), layout.plain)
-        assert rules is not None
-        self._breach = minimise_within(gram, moment, self.table, layout.start, rules, size)
+        assert self._system is not None
+        size, start = self._system.working.size(self._system.working.target), self.layout.start
+        self._breach = minimise_within(gram, moment, self.table, start, self._rules, size)
         return self._breach <= _PRECISION * size
 
     def _unmet(self, gram: Array, moment: Array) -> float:
@@ -157,7 +164,7 @@ class Solver:
     def step(self, working: Working) -> Solution:
         """Minimise the quadratic model plus the penalties, until no generator is violated."""
         problem, layout, size = self.problem, self.layout, working.size(working.target)
-        tolerance, scale, self._size = 1e-13 * size, size, size
+        tolerance, scale = 1e-13 * size, size
         # The floor keeps rounding in rows of no weight from looking like a violation.
         floor = 1e-8 * working.mean_weight * problem.n / problem.total_weight
         given = problem.weights, None if problem.loss.quadratic else working.weight, floor
@@ -186,6 +193,7 @@ class Solver:
             tables = [moved.get(b, table) for b, table in enumerate(tables)]
             self.table = np.concatenate([self.table[: layout.plain], *tables])
             layout.place(moved)
+            self._rules = self._rules and self._surface_rules()
             self._system = self._quadratic = self._whole = None
         violation /= scale or 1.0
         own = [(table, values[layout.slots(b)]) for b, table in enumerate(tables)]

@@ -90,6 +90,7 @@ def test_a_shaped_fit_solves_its_quadratic_program(shapes):
         ("y ~ inc(x, z) + cvx(w)", "gaussian"),
         ("y ~ inc(x) + s(z) + te(inc(x), z) + te(inc(x), w)", "gaussian"),
         ("y ~ ccv(x) + te(ccv(x), z)", "gaussian"),
+        ("y ~ cvx(w, smooth=False) + inc(x, z)", "gaussian"),
         ("count ~ te(inc(x), z)", "poisson"),
     ],
 )
