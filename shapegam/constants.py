@@ -97,7 +97,8 @@ REMOTE_GAP, REMOTE_SHARE, MANY_VALUES = 3.0, 0.01, 20  # any other; the column's
 SPARSE_COLUMNS, SPARSE_CELLS = 20, 200_000
 
 # Surfaces, tuned on the "tune" problems of benchmarks/surfaces.py.
-GRID_KNOTS, PAIR_KNOTS, MOST_GRID_KNOTS = 2.1, 1.4, 24  # along each side, times n^(1/4)
+# Knots along each side: a factor of n^(1/4), and the least, as a small experiment can be precise.
+GRID_KNOTS, PAIR_KNOTS, MOST_GRID_KNOTS = (2.1, 12), (1.4, 3), 24
 EVEN_GRID_SHARE = 0.5  # of those are spread over the range, as a grid has few for its tails
 MOST_STAND_IN_KNOTS = 8  # along each side, while other terms' shapes are chosen
 TEST_GRID_RANGE = 3, 5  # likewise, in a test: more knots cost power

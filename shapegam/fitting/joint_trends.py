@@ -13,10 +13,11 @@ from shapegam.terms.shapes import SHAPES
 def opposed_argument(problem: Problem, eta: Array, basis: Basis) -> int | None:
     """The first argument along which the residuals clearly go against the term's slope."""
     margins = basis.term.axis.margins
-    if len(margins) > 1 and abs(basis.shape.slope) == 1:
-        slope = SHAPES["inc" if basis.shape.slope > 0 else "dec"]
-        for k, axis in enumerate(margins):
-            along = Basis(replace(basis.term, axis=axis), slope)
+    for k, (axis, shape) in enumerate(zip(margins, basis.shapes, strict=True)):
+        if len(margins) > 1 and abs(shape.slope) == 1 and len(axis.quantiles) > 1:
+            along = Basis(
+                replace(basis.term, axis=axis), SHAPES["inc" if shape.slope > 0 else "dec"]
+            )
             if opposing_trend(problem, eta, along, Effect()):
                 return k
     return None

@@ -184,7 +184,7 @@ def is_bound(spec: Spec, term: ShapeTerm) -> bool:
     """Whether `zero_at` is a constraint, because nothing else can take over the curve's level."""
     if term.zero_at is None:
         return False
-    plain = [set(block.features) for block in spec.blocks if not block.indicator]
+    plain = [set(block.features) for block in spec.fixed_blocks if not block.indicator]
     if term.by is not None and term.level is None:
         uncentred = any(t.by == term.by and not t.centred for t in spec.terms)
         return not (uncentred or {term.by} in plain)

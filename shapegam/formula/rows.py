@@ -220,15 +220,15 @@ class Rows:
     def _axis(self, term: ShapeTerm) -> Axis:
         """A term's argument and multiplier. The classes of a multinomial share it."""
         steps = not term.smooth and all(SHAPES[s].monotone_only for s in term.menu if s != "zero")
-        key = (term.features, term.by, term.level, term.centred, steps, term.period, term.zero_at)
-        if key not in self._axes:
+        options = term.centred, steps, term.period, term.zero_at, term.hosts
+        if (key := (term.features, term.by, term.level, *options)) not in self._axes:
             by = None
             if term.by is not None and term.level is not None:
                 levels = np.arange(len(self.spec.features[term.by].levels))
                 by = self._by_level(term.by, 1.0 * (levels == term.level))
             elif term.by is not None:
                 by = self.filled(term.by)
-            for feature in term.features:
+            for feature in (f for f in term.features if f not in term.filled):
                 if self.spec.features[feature].fill is not None and not term.columns:
                     by = ~np.isnan(self.raw(feature)) * (1.0 if by is None else by)
                 if special := self.spec.features[feature].special:

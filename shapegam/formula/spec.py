@@ -60,6 +60,13 @@ class ShapeTerm:
     period: float = 0.0
     zero_at: float | None = None
 
+    @property
+    def filled(self) -> tuple[int, ...]:
+        """Arguments that are read at their mean where missing, so that the other still counts."""
+        return tuple(
+            f for f, host in zip(self.features, self.hosts[::-1], strict=False) if host is None
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Spec:

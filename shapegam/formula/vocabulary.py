@@ -136,6 +136,8 @@ ADVICE = {
     "cbind": "It makes a binomial response, as in 'cbind(successes, failures) ~ x'.",
     "cut": "Write pd.cut(x, [0, 10, 20]), with pandas imported as pd.",
     "interaction": "Write a:b.",
+    "ti": "Write te(x, z) beside s(x) and s(z); it is then the pure interaction.",
+    "t2": "Write te(x, z).",
     "lo": "Write s(x).",
     "pspline": "Write s(x).",
     "rcs": "Write ns(x, df=4).",

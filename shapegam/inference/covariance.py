@@ -104,7 +104,7 @@ class Covariances:
         """How far the generators would move without their constraints, and their errors there."""
         info, inverse, net = self.info, self._inverse, self.reduced
         gradient = info.system.moment + info.pull - info.penalised @ info.table[:, gen.COEF]
-        shift = inverse @ (gradient * (~info.face | info.solver.constrained))
+        shift = inverse @ (gradient * (~info.face | bool(info.solver.rules)))
         if not self.robust:
             scale = self.noise.dispersion
             return shift, Errors(scale * inverse, np.zeros(net.pull.shape), scale * net.inverse)

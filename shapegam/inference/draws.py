@@ -29,7 +29,7 @@ from shapegam.terms.shapes import SHAPES, Shape
 _MOST_SWEEPS = 20
 _SETTLED = 0.01  # a sweep's squared move, in posterior variances
 _BATCH = 250  # draws
-_SPARE = 1e-4  # standard errors by which draws keep a surface's rules, so the search can stop early
+_SPARE = 1e-7  # standard errors by which draws keep a surface's rules, against rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +63,12 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
     projections = _project_apart(steps, posterior, shapes)
     effects = [effect and effect.among(shapes) for effect in posterior.effects]
     if rules := inequalities.of_effects(effects, posterior.beta.size):
-        _project_within(steps, posterior, shapes, rules)
+        free = accumulated(steps.copy(), slots)
+        values = free + _changes_within(free, posterior, shapes, rules)
+        inequalities.flatten_idle(effects, posterior.beta.size, free, values)
     else:
         _project(steps, posterior, shapes)
-    values = accumulated(steps, slots)
+        values = accumulated(steps, slots)
     parts = [values[: posterior.beta.size]]
     for j, effect in enumerate(effects):
         if effect:
@@ -175,25 +177,25 @@ def _project(steps: Array, posterior: Posterior, shapes: Sequence[Shape]) -> Non
         steps[at] = rays @ (coef[part] * scale[part])
 
 
-def _project_within(
-    steps: Array, posterior: Posterior, shapes: Sequence[Shape], rules: inequalities.Inequalities
-) -> None:
-    """The same where surfaces have shapes, which generators cannot state."""
+def _changes_within(
+    values: Array, posterior: Posterior, shapes: Sequence[Shape], rules: inequalities.Inequalities
+) -> Array:
+    """What gives draws their shapes where surfaces have some, which generators cannot state."""
     for effect, shape, at in zip(posterior.effects, shapes, posterior.slots, strict=True):
         if effect and effect.cone(shape):
-            own = inequalities.differences(effect.knots, shape)[0]
-            rules = rules.with_singles(
-                own @ sparse.eye_array(len(effect.knots), len(steps), k=at.start)
-            )
-    loadings = rules.forms @ accumulated(posterior.root.copy(), posterior.slots)
+            placed = sparse.eye_array(len(effect.knots), len(values), k=at.start)
+            own = sparse.csr_array(inequalities.differences(effect.knots, shape)[0])
+            rules = rules.with_singles(own @ placed)
+    root = accumulated(posterior.root.copy(), posterior.slots)
+    loadings = rules.forms @ root
     covariance, spare = loadings @ loadings.T, _SPARE * np.linalg.norm(loadings, axis=1)
-    starts = (rules.forms @ accumulated(steps.copy(), posterior.slots)).T - spare
-    batches = np.array_split(np.ascontiguousarray(starts), -(-len(starts) // _BATCH))
+    starts = np.ascontiguousarray((rules.forms @ values).T - spare)
 
     def push(batch: Array) -> Array:
         return pushes(covariance, batch, rules.groups, _SPARE / 10) @ loadings
 
-    steps += posterior.root @ np.vstack(across_cores(push, batches, starts.size)).T
+    batches = np.array_split(starts, -(-len(starts) // _BATCH))
+    return root @ np.vstack(across_cores(push, batches, starts.size)).T
 
 
 def _nearest(points: Array, precision: Array, tables: Sequence[Array]) -> Array:

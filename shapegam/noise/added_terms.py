@@ -32,20 +32,25 @@ class AddedTerms:
         larger = replace(program, bases=(*program.bases, *added))
         self.info = info = Information(larger, replace(solution, tables=tables))
         layout, coef, kept = info.layout, info.table[:, gen.COEF].copy(), info.used.copy()
-        kept[layout.start[count] :] = False
+        kept[layout.start[count] :], pull, fitted = False, info.pull.copy(), 0 * coef
         if replaced >= 0:  # bar its level
-            coef[layout.slots(replaced)][1:], kept[layout.slots(replaced)][1:] = 0.0, False
+            at = slice(layout.start[replaced] + 1, layout.start[replaced + 1])
+            fitted[at], coef[at], pull[at], kept[at] = coef[at], 0.0, 0.0, False
         values, self._degrees = zip(*(basis.directions() for basis in added), strict=True)
         self._own = spans(map(len, values))
-        mix = np.zeros((self._own[-1].stop, len(coef)))
+        mix = np.vstack([np.zeros((self._own[-1].stop, len(coef))), fitted])
         for b, (own, each) in enumerate(zip(self._own, values, strict=True), count):
             mix[own, layout.slots(b)][:, 1:] = np.diff(each, axis=1)
-        whole = mix @ info.penalised
+        whole = mix @ info.system.gram
         norms = np.sqrt(np.sum(whole * mix, axis=1) + 1e-100)
         mix[:, kept] -= whole[:, kept] @ invert(info.penalised[np.ix_(kept, kept)])
         mix, whole = mix / norms[:, None], whole / norms[:, None]
         self._information, self._values = whole @ mix.T, mix @ info.to_values.T
-        self._score = mix @ (info.system.moment + info.pull - info.penalised @ coef)
+        self._score = mix @ (info.system.moment + pull - info.penalised @ coef)
+        # A shape, such as the wrong one, may keep the fit from what free directions would gain.
+        gained = 2 * norms[-1] * self._score[-1] - norms[-1] ** 2 * self._information[-1, -1]
+        shaped = replaced >= 0 and any(s.name != "s" for s in program.bases[replaced].shapes)
+        self._most = max(gained, 0.0) if shaped else np.inf
 
     def _axes(self, a: int, among: Array, net_of: Array | None = None) -> Array:
         """Mixes of some of basis a's directions with unit information, bar any that is unseen."""
@@ -71,7 +76,7 @@ class AddedTerms:
         """
         found, own = [], self._own[a]
         for axes in self._sets(a):
-            gain = float(np.sum((axes @ self._score[own]) ** 2))
+            gain = min(float(np.sum((axes @ self._score[own]) ** 2)), self._most)
             found.append(mixture_tail(gain / noise.overall, np.array([len(axes)]), noise.df))
             if noise.verdict.robust and found[-1] < below:
                 rows = self.info.layout.rows

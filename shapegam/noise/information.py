@@ -8,6 +8,7 @@ import numpy as np
 from shapegam.kernels import generators as gen
 from shapegam.noise.smoother import Smoother
 from shapegam.noise.variance import Noise
+from shapegam.solvers.constrained import held_inverse
 from shapegam.solvers.native import Solver
 from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
@@ -33,8 +34,11 @@ class Information:
     def smoother(self) -> Smoother:
         """The fit as a linear map, with the binding constraints held."""
         face, system = np.ix_(self.face, self.face), self.system
-        matrices = system.gram[face], invert(self.penalised[face])
-        return Smoother(self.layout, system.reduced, self.table, self.face, *matrices)
+        inverse, table = invert(self.penalised[face]), self.table
+        if rules := self.solver.rules:
+            size = system.working.size(system.working.target)
+            inverse = held_inverse(inverse, self.face, table, self.layout.start, rules, size)
+        return Smoother(self.layout, system.reduced, table, self.face, system.gram[face], inverse)
 
     @cached_property
     def edf(self) -> list[float]:

@@ -69,9 +69,9 @@ def _sampled(x: Array) -> Array:
 
 
 def far_codes(frame: Frame) -> Iterator[tuple[str, dict[float, float]]]:
-    """Each column whose codes are on a curve, with their counts."""
+    """Each column whose codes are on a curve or a surface, with their counts."""
     spec, rows, copies = frame.spec, frame.rows, frame.problem.copies
-    curves = {t.features[0]: j for j, t in enumerate(spec.terms) if len(t.features) == 1}
+    curves = {f: j for j, t in enumerate(spec.terms) for f in t.features}
     for f, j in curves.items():
         term, feature = spec.terms[j], spec.features[f]
         if feature.kind != "number" or len(feature.expression.columns) != 1:
@@ -81,7 +81,9 @@ def far_codes(frame: Frame) -> Iterator[tuple[str, dict[float, float]]]:
             if rows.column(name).kind != "number":
                 continue
             x = np.where(np.isnan(argument), np.nan, rows.column(name).values)
-        whole = feature.expression.bare and term.by is None and not term.period
+        whole = (
+            feature.expression.bare and term.by is None and not (term.period or term.features[1:])
+        )
         found = repeated_codes(
             x, copies, frame.problem.terms[j].axis.quantiles if whole else _sampled(x)
         )

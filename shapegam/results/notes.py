@@ -32,7 +32,7 @@ _RARE = """Too few rows support {}, so it is drawn towards the average."""
 _OPPOSED = """{} was fitted as {}, but its effect clearly {}, so the curve is nearly {}. Try auto()
     or s().{}"""
 _OPPOSED_ARGUMENT = """{} was fitted as {}, but in places its effect clearly {} with {}, and there
-    the fit is flat. Negate that argument, or use cvx() or ccv()."""
+    the fit is flat. Reverse that direction, or leave it free."""
 _UNDECIDED = """There are too few {} to tell an effect of {} from noise, so 'zero' means undecided,
     not absent. To keep such a term, give it a shape."""
 _OVERLAP = """{}({}) has its shape, but predictions need not, since {} changes with the same column.
@@ -43,6 +43,8 @@ _LEAK = """The fit is nearly perfect, and {0!r} gives it almost alone. If that c
     from the response, leave it out with - `{0}`."""
 _FAR_CODE = """{} is {}, far from its other values. If that is a code, it bends the curve: write
     special=[{}] in the term, which gives each code a coefficient of its own."""
+_FAR_ON_SURFACE = """{0} is {1}, far from its other values. If that is a code, it bends the surface:
+    write {0}.mask({0}.isin([{2}])) in its place, with missing='level'."""
 _NO_CODE = """No row of {} is {}, so that special code has no coefficient."""
 _FAR_ZERO = """zero_at lies beyond the data of {}. The level there, which the parametric terms hold,
     comes from continuing the curve, and their errors allow for no further bend."""
@@ -75,7 +77,10 @@ def _fit_notes(model: Model) -> Iterator[Note]:
             event = f" The model is for {spec.classes[-1]!r}; event= chooses the other class."
         yield errors.ShapeWarning, _say(_OPPOSED, *given, word, left, event)
     for j, k in model.opposed_arguments.items():
-        term, shape = spec.terms[j], SHAPES[model.pattern[j]]
+        if j >= len(spec.terms) - len(model.pairs):  # its curves have their own notes
+            continue
+        term = spec.terms[j]
+        shape = SHAPES[term.shapes[k] if term.shapes else model.pattern[j]]
         trend = "falls" if shape.slope > 0 else "rises", spec.features[term.features[k]].label
         yield errors.ShapeWarning, _say(_OPPOSED_ARGUMENT, term.label, shape.meaning, *trend)
     if model.constant:
@@ -200,7 +205,9 @@ def _far_codes(frame: Frame) -> Iterator[Note]:
         where = " and ".join(f"{written(code)} in {n:,.0f} rows" for code, n in counts.items())
         given = special_of(frame.spec, holders(frame.spec, name))
         codes = ", ".join(map(written, sorted([*counts, *(given.codes if given else ())])))
-        yield errors.InfluenceWarning, _say(_FAR_CODE, name, where, codes)
+        curved = {t.features[0] for t in frame.spec.terms if len(t.features) == 1}
+        sentence = _FAR_CODE if curved & {*holders(frame.spec, name)} else _FAR_ON_SURFACE
+        yield errors.InfluenceWarning, _say(sentence, name, where, codes)
     if more := [name for name, _ in found[_MOST_NAMED:]]:
         yield errors.InfluenceWarning, f"Such far values are also in {listing(more)}; see special=."
 

@@ -30,6 +30,7 @@ from shapegam.terms.shapes import SHAPES, Shape
 
 _CELLS = 2**19  # of rows times draws, at once
 _MOST_DRAWS = 40_000
+_LEVEL = 1e-5  # of the draws' spread; a difference below it is a solver's tolerance
 _EXACT_ROWS = 5_000  # of an average, beyond which only its straight part takes in all the rows
 
 
@@ -210,7 +211,7 @@ class Source:
 
         ends = np.moveaxis(np.hstack(self._in_parts(quantiles, len(linear))), 2, 0)
         # Draws that are flat between two places differ there by rounding alone.
-        return np.where(np.abs(ends) < 1e-9 * (ends[1] - ends[0]), 0.0, ends)
+        return np.where(np.abs(ends) < _LEVEL * (ends[1] - ends[0]), 0.0, ends)
 
     def interval(
         self, linear: Linear, function: Function | None = None, unit: float = 1.0
@@ -268,7 +269,7 @@ class Source:
             values = self.values(linear, function)
             centre, count = np.median(values, axis=2), values.shape[2]
             values *= np.sign(centre)[:, :, None]
-            tails = np.mean(values <= 1e-9 * values.std(axis=2, keepdims=True), axis=2)
+            tails = np.mean(values <= _LEVEL * values.std(axis=2, keepdims=True), axis=2)
             # Past the last draw, a t tail through the median and the near 2.5% point goes on.
             near = np.maximum(np.abs(centre) - np.quantile(values, 0.025, axis=2), 1e-100)
             beyond = special.stdtr(df, -critical_value(0.95, df) * np.abs(centre) / near)

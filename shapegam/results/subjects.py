@@ -204,6 +204,7 @@ def subject_of(model: Model, name: str) -> Subject:
         if len(blocks + terms) == 1 and (each.blocks, each.terms) == (blocks, terms):
             return each
     if name not in found:
-        hint = f"{suggestion(name, found)} The model has {listing(found)}; see also contrast()."
+        others = f" The model has {listing(found)}." if found else ""
+        hint = f"{suggestion(name, found)}{others} For other terms, use contrast() or slopes()."
         raise InputError(f"There is no curve, line or factor {name!r}.{hint}")
     return found[name]

@@ -6,11 +6,31 @@ from scipy import sparse
 from shapegam.kernels import generators as gen
 from shapegam.kernels.inequalities import pushes
 from shapegam.support.arrays import Array
-from shapegam.support.cholesky import invert
+from shapegam.support.cholesky import invert, resolved
 from shapegam.terms.inequalities import Inequalities
 
 # Rules are met with this much to spare, in the units of the fit, so that rounding breaks none.
 _SPARE = 1e-9
+
+
+def _over_generators(rules: Inequalities, table: Array, start: Array, used: Array) -> Inequalities:
+    # A difference does not see the centring, which would make this matrix dense.
+    to_values = sparse.csr_array(gen.value_matrix(table, start, np.zeros(len(table)))[:, used])
+    return Inequalities(rules.forms @ to_values, rules.groups, rules.hosts)
+
+
+def held_inverse(
+    inverse: Array, face: Array, table: Array, start: Array, rules: Inequalities, size: float
+) -> Array:
+    """The inverse of the curvature over a `face`, without the moves that binding rules forbid."""
+    own = _over_generators(rules, table, start, face)
+    errors = np.sqrt(np.maximum((own.forms * (own.forms @ inverse)).sum(axis=1), 1e-300))
+    forms = own.binding(own.forms @ table[face, gen.COEF], 10 * _SPARE * size * errors)
+    if not forms.shape[0]:
+        return inverse
+    moved = forms @ inverse
+    covariance = forms @ moved.T
+    return inverse - moved.T @ resolved(covariance, np.diag(covariance))[1] @ moved
 
 
 def minimise_within(
@@ -23,9 +43,7 @@ def minimise_within(
     """
     used = np.flatnonzero(gen.in_use(table) & (np.diag(gram) > 0))
     signs, inverse = table[used, gen.SIGN], invert(gram[np.ix_(used, used)])
-    # A difference does not see the centring, which would make this matrix dense.
-    to_values = sparse.csr_array(gen.value_matrix(table, start, np.zeros(len(table)))[:, used])
-    own = Inequalities(rules.forms @ to_values, rules.groups, rules.hosts)
+    own = _over_generators(rules, table, start, used)
     signed, count = np.flatnonzero(signs), own.forms.shape[0]
     own = own.with_singles(sparse.diags_array(signs, format="csr")[signed])
     moved = own.forms @ inverse

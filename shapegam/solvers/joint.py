@@ -31,7 +31,7 @@ class JointSolver(Solver):
     ) -> None:
         self.surfaces, self._gap = surfaces, 0.0
         super().__init__(program, tables)
-        if self.constrained:
+        if self.rules:
             raise SolverError("A joint term cannot stand beside a surface or pair with a shape.")
 
     def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:

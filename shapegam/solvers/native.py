@@ -49,7 +49,7 @@ class Solver:
         self.layout = Layout(self.problem, program.bases, own)
         self.table = np.concatenate([program.plain_table(self.layout.rows.width), *own])
         self._system: System | None = None
-        self._rules, self._breach = self._surface_rules(), 0.0
+        self.rules, self._breach = self._surface_rules(), 0.0
         self._whole: tuple[Working, Products] | None = None
         self._reduced: Reduced | None = None  # of those
         self.use(program)
@@ -70,11 +70,6 @@ class Solver:
     def _surface_rules(self) -> inequalities.Inequalities | None:
         sizes = np.diff(self.layout.start).tolist()
         return inequalities.of_bases(self.layout.bases, sizes, self.layout.plain)
-
-    @property
-    def constrained(self) -> bool:
-        """Whether surfaces have shapes, which the generators' signs do not state."""
-        return self._rules is not None
 
     @property
     def tables(self) -> list[Array]:
@@ -140,16 +135,16 @@ class Solver:
         return system.gram + self._quadratic[0], system.moment + self._quadratic[1]
 
     def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:
-        if self._rules is None:
+        if self.rules is None:
             return bool(active_set.minimise(gram, moment, self.table, tolerance)[1])
         assert self._system is not None
         size, start = self._system.working.size(self._system.working.target), self.layout.start
-        self._breach = minimise_within(gram, moment, self.table, start, self._rules, size)
+        self._breach = minimise_within(gram, moment, self.table, start, self.rules, size)
         return self._breach <= _PRECISION * size
 
     def _unmet(self, gram: Array, moment: Array) -> float:
         """The largest scaled gradient that a generator of the table could still follow."""
-        if self._rules is not None:
+        if self.rules is not None:
             return self._breach
         return float(active_set.largest_violation(gram, moment, self.table))
 
@@ -193,7 +188,7 @@ class Solver:
             tables = [moved.get(b, table) for b, table in enumerate(tables)]
             self.table = np.concatenate([self.table[: layout.plain], *tables])
             layout.place(moved)
-            self._rules = self._rules and self._surface_rules()
+            self.rules = self.rules and self._surface_rules()
             self._system = self._quadratic = self._whole = None
         violation /= scale or 1.0
         own = [(table, values[layout.slots(b)]) for b, table in enumerate(tables)]

@@ -74,6 +74,11 @@ class Basis(Penalised):
         return None
 
     @property
+    def shapes(self) -> list[Shape]:
+        """Its shape along each argument."""
+        return [self.shape] * len(self.term.axis.margins)
+
+    @property
     def isotonic(self) -> bool:
         """Whether it is any monotone function of x, which pooling adjacent violators fits."""
         return False

@@ -16,7 +16,7 @@ from shapegam.terms.base import Basis, Term
 from shapegam.terms.grid import Grid, Side, raster_cells
 from shapegam.terms.knots import Knots
 from shapegam.terms.penalties import Masses
-from shapegam.terms.shapes import SHAPES
+from shapegam.terms.shapes import SHAPES, Shape
 
 _RASTER = 40
 
@@ -53,8 +53,18 @@ class GridBasis(Knots):
         corners = np.transpose([side.knots[[0, -1]] for side in self.sides])
         empty = np.ones((_RASTER, _RASTER), dtype=bool)
         empty[*raster_cells(self.term.axis.present, corners, _RASTER)] = False
-        near = ndimage.distance_transform_edt(empty) <= NEAR_ROWS * _RASTER
+        # An experiment speaks for what lies between its few settings.
+        settings = (axis.quantiles for axis in self.term.axis.margins)
+        gaps = [np.diff(v).max() / np.ptp(v) if 1 < len(v) < _RASTER / 2 else 0 for v in settings]
+        near = ndimage.distance_transform_edt(
+            empty, 1 / np.maximum(0.8 * np.array(gaps), NEAR_ROWS)
+        )
+        near = near <= _RASTER
         return Grid(corners, 0 * self.knots, sides=self.sides, near=near)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [SHAPES[side.shape] for side in self.sides]
 
     def _between(self) -> tuple[Array, Array]:
         """The row of the grid below each point, and how far the point lies towards the next."""

@@ -41,6 +41,24 @@ class Inequalities:
         least = np.minimum.reduceat(np.append(values, 0.0), self.groups.ravel())[::2]
         return np.sum(least.reshape(len(self.groups), -1) * (np.ptp(self.groups, axis=2) > 0), 1)
 
+    def binding(self, values: Array, near: Array) -> Sparse:
+        """The forms that the rules hold at zero, where each form's value is known to within `near`.
+
+        A rule that binds holds the sum of its groups' least forms, and any ties for the least.
+        """
+        mixes = []
+        for rule in self.groups[self.slack(values) <= self.slack(near)]:
+            groups = [np.arange(*ends) for ends in rule if ends[1] > ends[0]]
+            leasts = [group[values[group].argmin()] for group in groups]
+            mixes.append(dict.fromkeys(leasts, 1.0))
+            for group, least in zip(groups, leasts, strict=True):
+                ties = group[(values[group] - values[least] <= near[group]) & (group != least)]
+                mixes += [{tie: 1.0, least: -1.0} for tie in ties]
+        matrix = np.zeros((len(mixes), len(values)))
+        for row, mix in zip(matrix, mixes, strict=True):
+            row[list(mix)] = list(mix.values())
+        return sparse.csr_array(matrix) @ self.forms
+
     def with_singles(self, forms: Sparse) -> "Inequalities":
         """With a further rule for each of these forms: that it is at least zero."""
         more = np.zeros((forms.shape[0], *self.groups.shape[1:]), np.int64)
@@ -149,3 +167,23 @@ def of_effects(effects: Sequence[Effect | None], first: int) -> Inequalities | N
     sides = [((j, grid, a), grid.sides[a].host) for j, grid, a in _sides(grids)]
     sizes = [len(effect.values) if effect else 0 for effect in effects]
     return _inequalities(sides, [effect and effect.knots for effect in effects], sizes, first)
+
+
+def flatten_idle(effects: Sequence[Effect | None], first: int, free: Array, shaped: Array) -> None:
+    """Level the `shaped` draws (slots, n) along each monotone side where the `free` ones go back.
+
+    The nearest monotone surface is hardly ever level, since some part of the noise rises. But one
+    that does not rise on average must be, so the data's doubt about that becomes the share of level
+    draws. Averaging along one side keeps the shape of the other.
+    """
+    slots = spans((len(effect.values) if effect else 0 for effect in effects), first)
+    grids = {j: effect for j, effect in enumerate(effects) if isinstance(effect, Grid)}
+    for j, grid, a in _sides(grids):
+        side, other = grid.sides[a], grid.sides[1 - a]
+        if abs(sign := SHAPES[side.shape].slope) != 1 or side.host is not None:
+            continue
+        sizes = [len(each.knots) for each in grid.sides]
+        before, after = (v[slots[j]].reshape(*sizes, -1).swapaxes(0, a) for v in (free, shaped))
+        ranks = np.cumsum(side.shares) - side.shares / 2 - 0.5
+        idle = sign * np.einsum("i,j,ijn->n", side.shares * ranks, other.shares, before) <= 0
+        after[:, :, idle] = np.einsum("i,ijn->jn", side.shares, after[:, :, idle])

@@ -26,7 +26,7 @@ class SurfaceTerm(Term):
 
     ordered = False
     follows: ClassVar[bool] = False  # its hosts' shapes
-    knot_rate: ClassVar[float] = tuned.GRID_KNOTS
+    knot_rule: ClassVar[tuple[float, int]] = tuned.GRID_KNOTS
 
     @property
     def constant(self) -> bool:
@@ -44,8 +44,9 @@ class SurfaceTerm(Term):
         return nobs if by is None else nobs * float(np.average(by != 0, weights=weights))
 
     def smooth_basis(self, shape: str, weights: Array, nobs: int, curves: int) -> Basis:
-        count = round(self.knot_rate * self._rows(weights, nobs) ** 0.25)
-        count = int(np.clip(count, 3, tuned.MOST_GRID_KNOTS))
+        (rate, least), rows = self.knot_rule, self._rows(weights, nobs)
+        count = max(rate * rows**0.25, least * np.sqrt(rows / nobs))
+        count = int(np.clip(round(count), 3, tuned.MOST_GRID_KNOTS))
         return self._alone(self.knots if isinstance(self.knots, int) else count, weights)
 
     def beside(self, own: Any, bases: Mapping[Any, Any], weights: Array) -> Basis:
@@ -97,7 +98,7 @@ class PairTerm(SurfaceTerm):
     """An interaction that the data found. With it, predictions keep the shapes of both curves."""
 
     follows = True
-    knot_rate = tuned.PAIR_KNOTS
+    knot_rule = tuned.PAIR_KNOTS
 
     @classmethod
     def of(cls, terms: Sequence[Term], hosts: tuple[int, int]) -> "PairTerm":

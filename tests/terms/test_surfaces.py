@@ -15,6 +15,7 @@ from shapegam.terms.shapes import SHAPES
 WIDE = np.linspace(-1, 2, 61)  # the rows lie between 0 and 1
 EVERYWHERE = pd.DataFrame(product(WIDE, WIDE), columns=["x", "z"]).assign(w=0.5, g="a")
 NAMES = list(SHAPES)[2:]
+against_the_data = pytest.mark.filterwarnings("ignore:.*effect clearly:shapegam.ShapeWarning")
 
 
 def truth(rows):
@@ -40,6 +41,7 @@ def breach(values, shape, axis):
     return max(np.max(-sign * np.diff(table, order, axis + 1)) for order, sign in signs)
 
 
+@against_the_data
 @pytest.mark.parametrize("seed", range(18))
 def test_shapes_hold_everywhere_even_against_the_data(seed):
     shapes = NAMES[seed % 9], np.random.default_rng(seed).choice(NAMES)
@@ -61,6 +63,7 @@ def test_the_short_spellings_are_the_same_model():
         pd.testing.assert_series_equal(first, second)
 
 
+@against_the_data
 @pytest.mark.parametrize("shapes", [("inc", "inc"), ("inc_ccv", "s"), ("cvx", "dec")])
 def test_a_shaped_fit_solves_its_quadratic_program(shapes):
     """The program is stated here afresh, with only the learnt prior taken from the fit."""
@@ -84,6 +87,7 @@ def test_a_shaped_fit_solves_its_quadratic_program(shapes):
     np.testing.assert_allclose(model.fitted, fitted.value, atol=2e-5)
 
 
+@against_the_data
 @pytest.mark.parametrize(
     ("formula", "family"),
     [
@@ -237,6 +241,44 @@ def test_what_cannot_be_fitted_is_refused_by_name(right, options, message):
 def test_a_shape_that_another_surface_can_undo_is_pointed_out(right):
     with pytest.warns(sg.ShapeWarning, match="predictions need not"):
         sg.fit(f"y ~ {right}", sample(n=100))
+
+
+def test_an_idle_argument_is_not_declared_active():
+    p_values = []
+    for seed in range(8):
+        data = sample(seed, 150, lambda rows: np.sqrt(rows["x"]) + rows["w"])
+        model = sg.fit("y ~ inc(x, z, knots=6) + w", data)
+        p_values.append(model.contrast(data.assign(z=0.9), data.assign(z=0.1))["p_value"])
+    assert np.sum(np.array(p_values) < 0.05) <= 1
+    assert model.contrast(data.assign(x=0.9), data.assign(x=0.1))["p_value"] < 1e-3
+
+
+def test_the_wrong_direction_is_pointed_out_and_has_no_effect():
+    with pytest.warns(sg.ShapeWarning, match="rises"):
+        tests = sg.fit("y ~ dec(x, z)", sample()).term_tests()
+    assert tests["p_effect"].item() > 0.99 and tests["edf"].item() < 0.05
+
+
+def test_where_one_argument_is_missing_the_other_still_counts():
+    data = sample(12, 2400)
+    data.loc[::4, "x"], rows = np.nan, pd.DataFrame({"x": np.nan, "z": [0.1, 0.9], "w": 0.5})
+    for right in ("inc(x, z)", "s(x) + te(x, z)", "s(x) + s(z) + te(x, z)"):
+        low, high = sg.fit(f"y ~ {right} + w", data, missing="level").predict(rows)
+        assert high - low == pytest.approx(0.8, abs=0.12)
+
+
+def test_a_variable_in_a_surface_is_never_called_absent():
+    data = sample(13, 400, lambda rows: 6 * (rows["x"] - 0.5) * (rows["z"] - 0.5))
+    model = sg.fit("y ~ auto(x) + auto(z) + auto(w) + te(x, z)", data)
+    assert list(model.pattern) == ["lin", "lin", "zero", "s,s"]
+
+
+def test_a_far_code_is_pointed_out_with_a_way_out():
+    data = sample(14)
+    data.loc[:20, "z"] = -999
+    with pytest.warns(sg.InfluenceWarning, match=r"write z.mask\(z.isin\(\[-999\]\)\)"):
+        sg.fit("y ~ te(x, z)", data)
+    assert sg.fit("y ~ te(x, z.mask(z.isin([-999])))", data, missing="level").nobs == 300
 
 
 def test_paths_refuse_it():

@@ -110,3 +110,12 @@ def test_dates_levels_cycles_and_multipliers():
 def test_refusals(call, term, message):
     with pytest.raises(sg.FormulaError, match=message):
         call(f"y ~ {term}", doses(0))
+
+
+def test_a_random_intercept_does_not_stand_in_for_the_level():
+    rng, group = np.random.default_rng(0), np.arange(400) % 40
+    data = pd.DataFrame({"x": rng.random(400), "g": group})
+    data["y"] = 20 * np.sqrt(data["x"] + 0.1) - 20 * 0.1**0.5 + rng.normal(size=40)[group]
+    data["y"] += rng.normal(0, 0.3, 400)
+    model = sg.fit("y ~ inc(x, zero_at=0) - 1 + (1 | g)", data)
+    assert model.random_sd.item() == pytest.approx(1, abs=0.3)

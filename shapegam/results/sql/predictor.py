@@ -113,8 +113,10 @@ class Predictor:
             table = effect.table([each.feature.label for each in features], (), term.extrapolate)
             if table["kind"] not in _EFFECTS:
                 raise _refusal(name, "its effect is no curve, surface or set of planes")
-            sql = _EFFECTS[table["kind"]](self.engine, table, [each.number for each in features])
-            sql = q.case([(test, 0) for f in features for test in f.off_curve], sql)
+            filled = [self._features[f] for f in term.filled]
+            x = [self._filled(each) if each in filled else each.number for each in features]
+            off = [(test, 0) for each in features if each not in filled for test in each.off_curve]
+            sql = q.case(off, _EFFECTS[table["kind"]](self.engine, table, x))
         return sql if by is None or term.level is not None else q.multiply(sql, self._filled(by))
 
     def _outside(self, term: ShapeTerm, effect: Effect, x: Encoded, by: Encoded | None) -> Node:
