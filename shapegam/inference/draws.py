@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from shapegam.errors import InputError
 from shapegam.inference.one_sided import held_back
 from shapegam.inference.posterior import Posterior, accumulated, differenced
+from shapegam.inference.surface_draws import shape_surfaces
 from shapegam.kernels import generators as gen
 from shapegam.kernels.active_set import minimise_each
-from shapegam.kernels.inequalities import pushes
 from shapegam.losses import Loss
 from shapegam.support.arrays import Array, spans
 from shapegam.support.runtime import across_cores, computing
@@ -29,7 +28,6 @@ from shapegam.terms.shapes import SHAPES, Shape
 _MOST_SWEEPS = 20
 _SETTLED = 0.01  # a sweep's squared move, in posterior variances
 _BATCH = 250  # draws
-_SPARE = 1e-7  # standard errors by which draws keep a surface's rules, against rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +60,10 @@ def draw(posterior: Posterior, shapes: Sequence[Shape], loss: Loss, count: int, 
         steps += posterior.doubt @ rng.standard_normal((posterior.doubt.shape[1], count))
     projections = _project_apart(steps, posterior, shapes)
     effects = [effect and effect.among(shapes) for effect in posterior.effects]
+    _project(steps, posterior, shapes)
+    values = accumulated(steps, slots)
     if rules := inequalities.of_effects(effects, posterior.beta.size):
-        free = accumulated(steps.copy(), slots)
-        values = free + _changes_within(free, posterior, shapes, rules)
-        inequalities.flatten_idle(effects, posterior.beta.size, free, values)
-    else:
-        _project(steps, posterior, shapes)
-        values = accumulated(steps, slots)
+        shape_surfaces(values, posterior, effects, shapes, rules, rng)
     parts = [values[: posterior.beta.size]]
     for j, effect in enumerate(effects):
         if effect:
@@ -175,27 +170,6 @@ def _project(steps: Array, posterior: Posterior, shapes: Sequence[Shape]) -> Non
     steps += posterior.root @ (axes @ (whiten @ (coef - free / scale)))
     for (at, _, rays), part in zip(held, spans(map(len, tables)), strict=True):
         steps[at] = rays @ (coef[part] * scale[part])
-
-
-def _changes_within(
-    values: Array, posterior: Posterior, shapes: Sequence[Shape], rules: inequalities.Inequalities
-) -> Array:
-    """What gives draws their shapes where surfaces have some, which generators cannot state."""
-    for effect, shape, at in zip(posterior.effects, shapes, posterior.slots, strict=True):
-        if effect and effect.cone(shape):
-            placed = sparse.eye_array(len(effect.knots), len(values), k=at.start)
-            own = sparse.csr_array(inequalities.differences(effect.knots, shape)[0])
-            rules = rules.with_singles(own @ placed)
-    root = accumulated(posterior.root.copy(), posterior.slots)
-    loadings = rules.forms @ root
-    covariance, spare = loadings @ loadings.T, _SPARE * np.linalg.norm(loadings, axis=1)
-    starts = np.ascontiguousarray((rules.forms @ values).T - spare)
-
-    def push(batch: Array) -> Array:
-        return pushes(covariance, batch, rules.groups, _SPARE / 10) @ loadings
-
-    batches = np.array_split(starts, -(-len(starts) // _BATCH))
-    return root @ np.vstack(across_cores(push, batches, starts.size)).T
 
 
 def _nearest(points: Array, precision: Array, tables: Sequence[Array]) -> Array:

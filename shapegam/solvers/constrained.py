@@ -1,5 +1,7 @@
 """A least-squares step whose surfaces must keep their shapes."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -16,7 +18,7 @@ _SPARE = 1e-9
 def _over_generators(rules: Inequalities, table: Array, start: Array, used: Array) -> Inequalities:
     # A difference does not see the centring, which would make this matrix dense.
     to_values = sparse.csr_array(gen.value_matrix(table, start, np.zeros(len(table)))[:, used])
-    return Inequalities(rules.forms @ to_values, rules.groups, rules.hosts)
+    return replace(rules, forms=rules.forms @ to_values)
 
 
 def held_inverse(

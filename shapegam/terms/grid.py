@@ -97,6 +97,25 @@ class Grid(Effect):
         )
         return replace(self, sides=tuple(sides))
 
+    def finish_draws(self, free: Array, shaped: Array, noise: Array) -> None:
+        """Mend draws (size, n) that were moved from `free` to the nearest `shaped` ones, in place.
+
+        The nearest monotone surface is hardly ever level, since some part of the noise rises. But
+        one that does not rise on average must be, so such draws are averaged along that side, which
+        keeps the shape of the other. On a plateau the move also takes out the spread and leaves
+        the bias which that covered. So the typical loss of variance returns as a random level, from
+        standard normals (n,).
+        """
+        sizes = [len(side.knots) for side in self.sides]
+        for a, (side, other) in enumerate((self.sides, self.sides[::-1])):
+            if abs(sign := SHAPES[side.shape].slope) == 1 and side.host is None:
+                before, after = (v.reshape(*sizes, -1).swapaxes(0, a) for v in (free, shaped))
+                line = side.shares * (np.cumsum(side.shares) - side.shares / 2 - 0.5)
+                idle = sign * np.einsum("i,j,ijn->n", line, other.shares, before) <= 0
+                after[:, :, idle] = np.einsum("i,ijn->jn", side.shares, after[:, :, idle])
+        lost = np.median(free.var(axis=1) - shaped.var(axis=1))
+        shaped += np.sqrt(max(lost, 0.0)) * noise
+
     def continued(
         self, draws: Array, shape: Shape, noise: Array, seen: float
     ) -> tuple[Effect, Array]:

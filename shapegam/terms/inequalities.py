@@ -7,7 +7,7 @@ zero. Both are rules of one form: a sum of minima over groups of linear forms.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,13 @@ class Inequalities:
     """`forms` has a linear form of the values in each row.
 
     Rule r has the groups from `groups[r, g, 0]` up to `groups[r, g, 1]`, of which the last may be
-    empty. `hosts` holds the shape that each curve must have together with its surfaces.
+    empty. `hosts` holds the shape that each curve must have together with its `surfaces`.
     """
 
     forms: Sparse
     groups: Array
     hosts: dict[int, str]
+    surfaces: tuple[int, ...]
 
     def slack(self, values: Array) -> Array:
         """What each rule has to spare, at these values of the forms."""
@@ -64,7 +65,7 @@ class Inequalities:
         more = np.zeros((forms.shape[0], *self.groups.shape[1:]), np.int64)
         more[:, 0] = self.forms.shape[0] + np.arange(len(more))[:, None] + [0, 1]
         both = sparse.vstack([self.forms, forms], format="csr")
-        return Inequalities(both, np.concatenate([self.groups, more]), self.hosts)
+        return replace(self, forms=both, groups=np.concatenate([self.groups, more]))
 
 
 def differences(knots: Array, shape: Shape) -> tuple[Array, Array]:
@@ -89,6 +90,7 @@ class _Builder:
         self._slots, self._width = spans(sizes, first), first + sum(sizes)
         self.forms: list[Sparse] = []
         self.rules: list[list[tuple[int, int]]] = []
+        self.surfaces: set[int] = set()
         self._count = 0
 
     def _add(self, part: int, matrix: Any) -> int:
@@ -102,6 +104,7 @@ class _Builder:
     def _add_surface(self, along: _Along, shape: Shape) -> tuple[int, Array, int]:
         """The first form's number, the differences' places, and how many forms each one has."""
         part, grid, a = along
+        self.surfaces.add(part)
         matrix, places = differences(grid.sides[a].knots, shape)
         sizes = [len(side.knots) for side in grid.sides]
         forms = np.einsum("di,jk->djki" if a else "di,jk->djik", matrix, np.eye(sizes[1 - a]))
@@ -143,7 +146,8 @@ def _inequalities(
         return None
     width = max(map(len, builder.rules))
     groups = np.array([rule + [(0, 0)] * (width - len(rule)) for rule in builder.rules], np.int64)
-    return Inequalities(sparse.vstack(builder.forms, format="csr"), groups, dict(list(hosts)))
+    forms = sparse.vstack(builder.forms, format="csr")
+    return Inequalities(forms, groups, dict(list(hosts)), tuple(sorted(builder.surfaces)))
 
 
 def _sides(grids: Mapping[int, Grid | GridBasis]) -> Iterator[_Along]:
@@ -167,23 +171,3 @@ def of_effects(effects: Sequence[Effect | None], first: int) -> Inequalities | N
     sides = [((j, grid, a), grid.sides[a].host) for j, grid, a in _sides(grids)]
     sizes = [len(effect.values) if effect else 0 for effect in effects]
     return _inequalities(sides, [effect and effect.knots for effect in effects], sizes, first)
-
-
-def flatten_idle(effects: Sequence[Effect | None], first: int, free: Array, shaped: Array) -> None:
-    """Level the `shaped` draws (slots, n) along each monotone side where the `free` ones go back.
-
-    The nearest monotone surface is hardly ever level, since some part of the noise rises. But one
-    that does not rise on average must be, so the data's doubt about that becomes the share of level
-    draws. Averaging along one side keeps the shape of the other.
-    """
-    slots = spans((len(effect.values) if effect else 0 for effect in effects), first)
-    grids = {j: effect for j, effect in enumerate(effects) if isinstance(effect, Grid)}
-    for j, grid, a in _sides(grids):
-        side, other = grid.sides[a], grid.sides[1 - a]
-        if abs(sign := SHAPES[side.shape].slope) != 1 or side.host is not None:
-            continue
-        sizes = [len(each.knots) for each in grid.sides]
-        before, after = (v[slots[j]].reshape(*sizes, -1).swapaxes(0, a) for v in (free, shaped))
-        ranks = np.cumsum(side.shares) - side.shares / 2 - 0.5
-        idle = sign * np.einsum("i,j,ijn->n", side.shares * ranks, other.shares, before) <= 0
-        after[:, :, idle] = np.einsum("i,ijn->jn", side.shares, after[:, :, idle])

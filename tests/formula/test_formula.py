@@ -100,7 +100,7 @@ def test_a_summary_of_a_column_is_frozen(table):
         ("y ~ cvx(a):g", {}, "by=g"),
         ("y ~ cvx(a, k=5)", {}, "Did you mean 'knots'"),
         ("y ~ auto(a, shapes=['convex'])", {}, "'convex' is not one of"),
-        ("y ~ inc(a, b)", {}, "one argument"),
+        ("y ~ auto(a, b)", {}, "one argument"),
         ("y ~ a +", {}, r"Expected a column.*\n.*\n {11}\^"),
         ("y ~ cvx(a", {}, "never closed"),
         ("y ~ a b", {}, "backticks"),

@@ -148,6 +148,16 @@ def test_bands_cover_and_grow_beyond_the_data():
     assert (np.diff(ends["upper"] - ends["lower"]) > 0).all()
 
 
+def test_bands_cover_a_plateau():
+    def hinges(rows):
+        return 8 * (rows["x"] - 0.4).clip(0) * (rows["z"] - 0.3).clip(0)
+
+    new = sample(99, 200).query("x < 0.4 | z < 0.3")
+    models = (sg.fit("y ~ inc(x, z)", sample(seed, 200, hinges)) for seed in range(6))
+    ends = np.hstack([np.quantile(model.draws(new, 200), [0.025, 0.975], 0) for model in models])
+    assert np.mean((ends[0] < 0) & (ends[1] > 0)) > 0.88
+
+
 def test_by_gives_each_group_its_own():
     data = sample(6, 1200)
     sign = np.where(data["g"] == "a", 1, -1)

@@ -47,7 +47,7 @@ def _mark_axis(side: Any, feature: Feature) -> None:
         locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7)
         formatter = matplotlib.dates.ConciseDateFormatter(locator)
         side.set(major_locator=locator, major_formatter=formatter)
-    elif not feature.levels and side.axis_name == "x":
+    elif not (feature.levels or feature.special) and side.axis_name == "x":
         longest = max(len(f"{tick:g}") for tick in side.get_majorticklocs())
         if longest > 4:  # such labels would run into each other
             side.get_major_locator().set_params(nbins=24 // longest)
