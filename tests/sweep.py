@@ -28,6 +28,17 @@ FAMILIES = [
     "multinomial",
 ]
 SHAPES = ["inc", "dec", "cvx", "ccv", "inc_ccv", "dec_cvx", "s", "auto", "mono"]
+RICHER = 100_000  # seeds from here on have these terms
+RICH_TERMS = [
+    "te({}(a), {}(b))",
+    "te({}(a), b, by=g) + z",
+    "te(a, {}(b), by=t)",
+    "{}(a) + s(b) + te(a, b)",
+    "te({}(a), b) + auto(a) + auto(z)",
+    "{}(a) + {}(b) + auto(z) + pairs()",
+    "s(a, period=2) + {}(b, zero_at=0)",
+    "{}(a, special=[0]) + auto(b) + (0 + t | g)",
+]
 PREDICTORS = [
     lambda rng, n: rng.uniform(-1, 1, n),
     lambda rng, n: rng.integers(0, 4, n).astype(float),
@@ -90,6 +101,10 @@ def case(seed):
         [None, "nonrobust", "HC1", "cluster"], p=[0.55, 0.1, 0.15, 0.2]
     )
     options |= {"groups": "site"} if options["cov_type"] == "cluster" else {}
+    if seed >= RICHER:
+        formula = "y ~ " + rng.choice(RICH_TERMS).format(*rng.choice(SHAPES[:7], 2))
+        formula += " + (1 | site)" if chance(0.25) else ""
+        options = {key: value for key, value in options.items() if key not in ("method", "smooth")}
     return formula, data, options
 
 
