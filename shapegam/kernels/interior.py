@@ -125,18 +125,19 @@ class Surface:
         inverses = np.linalg.inv(blocks + ridges[:, None, None] * np.eye(width))
         return block_diagonal(inverses)
 
-    def least_gradients(self, values: Array) -> tuple[Array, Array]:
-        """The values made exactly convex, and at each point the subgradient of least norm."""
+    def least_gradients(self, values: Array, trend: Array | float = 0.0) -> tuple[Array, Array]:
+        """The values made exactly convex, and at each point the subgradient nearest to `trend`."""
         values = values + _highest(self.points.T.copy(), values, self.gradients)[0][0]
         gradients, target = self.gradients.copy(), np.eye(self.points.shape[1] + 1)[-1]
-        signs = np.pad(self._signs().T, ((0, 1), (0, 0)))
+        rest = values - np.sum(self.points * trend, axis=1)
+        signs = np.vstack([self._signs().T, -np.sum(self._signs() * trend, axis=1)])
         for i, point in enumerate(self.points):
             # The least-distance problem, through its non-negative least-squares dual.
-            system = np.vstack([(point - self.points).T, values[i] - values - 1e-10])
+            system = np.vstack([(point - self.points).T, rest[i] - rest - 1e-10])
             system = np.hstack([system, signs])
             residual = system @ nnls(system, target)[0] - target
             if residual[-1] < -1e-9:
-                gradients[i] = residual[:-1] / -residual[-1]
+                gradients[i] = trend + residual[:-1] / -residual[-1]
         return values, gradients
 
 
