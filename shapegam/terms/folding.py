@@ -148,6 +148,7 @@ class Folding:
             [yardstick.of_nodes @ yardstick.points, yardstick.of_folds(self._pool)]
         )
         self._coefs, self._left = self._nearest(self._centre[None], 0.0), np.zeros(0)
+        self._centres_coefs = self._coefs[0]
         shaped = self._nearest(trials, self._coefs) @ self._columns.T
         before, after = (np.var(each, axis=0).sum() + 1e-300 for each in (trials, shaped))
         narrowing = np.sqrt(before / after) / tuned.HARMLESS_NARROWING
@@ -166,6 +167,14 @@ class Folding:
         fitted = self._coefs @ self._columns.T
         self._left = targets - fitted  # with which an unmoved draw is finished at once
         return solve_triangular(to_targets, fitted.T) - rises
+
+    def derivative(self) -> Array:
+        """How the centre's shaped increments move with its own, while the same folds serve."""
+        stick, ridges = self._yardstick, self._pool.ridges
+        used = (self._centres_coefs > 0) | (np.arange(self._columns.shape[1]) < stick.free)
+        columns, ridges = self._columns[:, used], np.pad(ridges, (len(stick.spans), 0))[used]
+        inverse = np.linalg.pinv(np.vstack([columns, np.diag(ridges)]), 1e-8)[:, : len(columns)]
+        return np.asarray(solve_triangular(stick.of_rises, columns @ inverse @ stick.of_rises))
 
     def finished(self, draws: Array) -> tuple[Folds, Array]:
         """The spline's values (size, n), after `change`, as those of a plane and folds."""

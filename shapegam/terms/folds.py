@@ -8,6 +8,7 @@ cone within the shape.
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import softmax
 
 from shapegam import constants as tuned
 from shapegam.kernels.folds import soft_maxima
@@ -44,6 +45,15 @@ class Folds(Effect):
     def entries(self, x: Array) -> tuple[Array, Array]:
         sizes = self.sign * self.columns((x - self.knots[0]) / self.spans).T
         return np.broadcast_to(np.arange(len(sizes))[:, None], sizes.shape), sizes
+
+    def gradients(self, x: Array) -> Array:
+        """Its gradients (n, d), before it has any hinges."""
+        unit, width = (x - self.knots[0]) / self.spans, len(self.spans)
+        total, sizes = np.tile(self.values[1 : 1 + width], (len(x), 1)), self.values[1 + width :]
+        for k in np.flatnonzero(sizes):
+            slopes, heights = np.hsplit(self.planes[self.starts[k] : self.starts[k + 1]], [width])
+            total += sizes[k] * softmax(unit @ slopes.T + heights.T, axis=1) @ slopes
+        return self.sign * total / self.spans
 
     def continued(
         self, draws: Array, shape: Shape, noise: Array, seen: float

@@ -14,6 +14,8 @@ from shapegam.support.arrays import Array
 from shapegam.terms.axis import TIE_TOLERANCE, Axis
 from shapegam.terms.base import Basis, Hats, Term, Tuning
 from shapegam.terms.effect import Effect
+from shapegam.terms.folding import Folding
+from shapegam.terms.folds import Folds
 from shapegam.terms.radial import Centres
 from shapegam.terms.region import Region
 from shapegam.terms.shapes import SHAPES
@@ -104,6 +106,36 @@ class Points(Hats):
         return Planes(points, values, slopes=slopes, sign=self.shape.bend, extent=extent, edf=edf)
 
 
+class Tangents(Points):
+    """Planes that no program fits: they touch a smooth function that has the shape."""
+
+    @property
+    def projected(self) -> bool:
+        return True
+
+    def of_centre(self, projection: Folding, values: Array, smoother: Array) -> Planes:
+        folds, sizes = projection.finished(values[:, None])
+        edf = max(float(np.sum(projection.derivative() * smoother.T)), 0.0)
+        edf += not self.term.axis.centred
+        return self._touching(replace(folds, values=sizes[:, 0]), edf)
+
+    def _touching(self, folds: Folds, edf: float) -> Planes:
+        """The tangent planes at the points. Their envelope equals the function there.
+
+        A fold can turn sharply at the very edge, where no value holds it, and its tangent would
+        carry that far away. So no plane turns further from the typical one than some point needs.
+        """
+        (points, _, spreads), surface = self.points, self.surface()
+        values, varying = folds(points), np.ptp(points, axis=0) > 0
+        scale = surface.sign * (float(values.std()) or 1.0)
+        surface.gradients = tangents = folds.gradients(points) * spreads * varying / scale
+        trend = np.median(tangents, axis=0)
+        least = surface.least_gradients(values / scale, trend)[1]
+        turns, needed = np.linalg.norm([tangents - trend, least - trend], axis=2)
+        gradients = np.where((turns > needed.max())[:, None], least, tangents)
+        return self.planes(values, scale * gradients, edf)
+
+
 class PlanesTerm(Term):
     """The smooth fit has a radial spline in its place, and selection a free quadratic surface."""
 
@@ -117,8 +149,10 @@ class PlanesTerm(Term):
         return Centres.of(self, nobs)
 
     def final_basis(self, shape: str, tuning: Tuning) -> Basis:
+        if self.smooth and self.sp is None and tuning.has_posterior(self):
+            return Tangents(self, SHAPES[shape])
         basis = Points(self, SHAPES[shape])
-        return tuning.cross_validated(basis) if self.smooth else basis
+        return tuning.ridged(basis) if self.smooth else basis
 
     def stand_in(self, weights: Array) -> Array:
         axis = self.axis
