@@ -5,7 +5,9 @@ from typing import Any
 
 import matplotlib.ticker
 import numpy as np
+from scipy.spatial import KDTree
 
+from shapegam.constants import NEAR_ROWS
 from shapegam.support.arrays import Array
 
 SIDE = 80  # points along each side
@@ -27,3 +29,10 @@ def contours(axes: Any, sides: Sequence[Array], heights: Array, near: Array, sig
     axes.set_facecolor(_BLANK)
     filled = axes.contourf(*sides, shown, levels, extend="both", **look)
     return axes.figure.colorbar(filled, ax=axes)
+
+
+def near_rows(grid: Array, rows: Array) -> Array:
+    """Whether some row lies near each point of the grid, in the two arguments that are drawn."""
+    grid, rows = grid[:, :2], rows[:, :2]
+    sides = np.where(np.ptp(grid, axis=0) > 0, np.ptp(grid, axis=0), 1.0)
+    return np.asarray(KDTree(rows / sides).query(grid / sides)[0] <= NEAR_ROWS)
