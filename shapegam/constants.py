@@ -54,8 +54,7 @@ PRIOR_ROWS = 2.0  # of each class, on a thin level: z^2 / 2 at 95%, as in Agrest
 RARE_MISSING = 5  # fewer missing values are made up to so many with average rows
 SPILT_INFORMATION = 0.02  # what thin levels' priors may add to other coefficients': 1% of an error
 SELECTION_RIDGE = 1e-4  # times the null model's Fisher weight: keeps compared patterns finite
-GRADIENT_RIDGES = 1e-3, 1e-2, 1e-1  # a joint term's candidates
-RIDGE_TUNING_ROWS = 240  # on which they are compared, as the cost is cubic in the rows
+GRADIENT_RIDGE = 1e-2  # of a joint term whose rows are too few for a posterior
 
 # Selection. These three chances, under pure noise, fix the cost of every shape.
 ENTRY_RATE = 0.02  # that any term at all comes in

@@ -264,6 +264,10 @@ class Problem:
             return 1.0
         return max(self.pearson(eta) / max(self.nobs - used, 1.0), 1e-300)
 
+    def saturated(self, used: float) -> bool:
+        """Whether a fit leaves nothing from which to estimate a dispersion that it needs."""
+        return self.loss.has_dispersion and self.nobs - used <= 0.5
+
     def pearson(self, eta: Array) -> float:
         """The sum of the squared Pearson residuals."""
         if self.loss.quadratic:

@@ -9,6 +9,7 @@ import numpy as np
 from shapegam.design.problem import Problem
 from shapegam.design.rebasing import orthonormalise
 from shapegam.fitting.estimate import Estimate, Options
+from shapegam.fitting.joint_centres import centre_joints
 from shapegam.fitting.joint_trends import opposed_argument
 from shapegam.fitting.mixed import check_options, choose_beside_levels, unfitted_link
 from shapegam.fitting.pairs import Pair, further_pairs, with_pairs
@@ -111,7 +112,9 @@ def _fit_pattern(
     anchors = None if loose and not whole else model.anchors
     held = with_pattern(replace(problem, anchors=anchors), pattern)
     rebased = model.rebased if whole else orthonormalise(held)
-    program = Program(rebased.problem, tuple(bases.values()))
+    joints = centre_joints(model, bases)
+    solved = {j: basis for j, basis in bases.items() if j not in joints.effects}
+    program = Program(joints.beside(rebased.problem), tuple(solved.values()))
     if separable := bool(smoothed and (smoothed.separable or (model.anchors and not anchors))):
         program = program.penalised(separation_ridge(rebased.problem)[0])
     if options.method == "backfit":
@@ -119,7 +122,8 @@ def _fit_pattern(
     else:
         done = whole if options.solver == "native" else None
         solution = done.solution if done else backend(program, None)
-    effects, eta = dict(zip(bases, solution.effects, strict=True)), solution.eta
+    solution = joints.added(solution, rebased.problem)
+    effects, eta = dict(zip(solved, solution.effects, strict=True)) | joints.effects, solution.eta
     given = (j for j in bases if len(terms[j].menu) == 1 and terms[j].ordered)
     trends = {j: opposing_trend(rebased.problem, eta, bases[j], effects[j]) for j in given}
     against = {j: opposed_argument(rebased.problem, eta, basis) for j, basis in bases.items()}

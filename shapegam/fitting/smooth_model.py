@@ -14,7 +14,6 @@ from shapegam.smoothing.gradients import gradient_ridge
 from shapegam.smoothing.tuning import Smoothed, fit_smooth
 from shapegam.solvers.backends import solve_natively
 from shapegam.terms.base import Basis, Term
-from shapegam.terms.effect import Effect
 from shapegam.terms.penalties import GradientRidge
 
 
@@ -131,9 +130,10 @@ class SmoothModel:
     def basis_of(self, term: Term) -> Basis:
         return next(basis for basis in self.smoothed.program.bases if basis.term is term)
 
-    def cross_validated(self, basis: Basis) -> Basis:
-        solution = self.smoothed.solution
-        own = zip(self.smoothed.program.bases, solution.effects, strict=True)
-        effect = next((effect for each, effect in own if each.term is basis.term), Effect())
-        ridge = gradient_ridge(basis, self.rebased.problem, solution.eta, effect(basis.term.axis.x))
+    def ridged(self, basis: Basis) -> Basis:
+        ridge = gradient_ridge(basis.term, self.rebased.problem, self.smoothed.solution.eta)
         return basis.penalised(GradientRidge(ridge))
+
+    def has_posterior(self, term: Term) -> bool:
+        present = any(basis.term is term for basis in self.smoothed.program.bases)
+        return present and not self._problem.saturated(self.information.noise.used)

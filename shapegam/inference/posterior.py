@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from shapegam.inference.covariance import Errors
+from shapegam.noise.covariance import Errors
 from shapegam.noise.verdict import Verdict
 from shapegam.support.arrays import Array, Sparse, block_diagonal, spans
 from shapegam.support.cholesky import resolved, square_root

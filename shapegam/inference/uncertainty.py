@@ -15,7 +15,6 @@ from shapegam.design.problem import Problem
 from shapegam.fitting.estimate import Estimate
 from shapegam.fitting.smooth_model import SmoothModel
 from shapegam.inference import significance
-from shapegam.inference.covariance import Covariances
 from shapegam.inference.factor_tests import FactorTest, Hypothesis, factor_tests
 from shapegam.inference.one_sided import knot_rows
 from shapegam.inference.posterior import Posterior, compacted, differenced, slot_errors
@@ -23,6 +22,7 @@ from shapegam.inference.random_effects import doubt_errors, spreads, variance_te
 from shapegam.inference.significance import TermTest
 from shapegam.inference.spread import Scatter, learn_scatter
 from shapegam.noise.added_terms import AddedTerms
+from shapegam.noise.covariance import Covariances
 from shapegam.noise.information import Information
 from shapegam.noise.term_noise import curve_scales
 from shapegam.noise.variance import Noise
@@ -100,10 +100,6 @@ class Uncertainty:
         rows = ((t.endless & ~t.kept)[t.grouping.codes] for t in self.estimate.thin)
         return np.any([np.zeros(self._problem.n, bool), *rows], axis=0)
 
-    def _saturated(self, used: float) -> bool:
-        """Whether the fit leaves nothing from which to estimate a dispersion that it needs."""
-        return self.problem.loss.has_dispersion and self.problem.nobs - used <= 0.5
-
     @cached_property
     @computing
     def statistics(self) -> Statistics:
@@ -123,7 +119,7 @@ class Uncertainty:
         for j, shape in enumerate(estimate.pattern):
             edf[j] += 0 if shape == "zero" else len(problem.terms[j].columns)
         scale = problem.dispersion(eta - problem.offset, total)
-        scale = np.nan if self._saturated(total) else scale
+        scale = np.nan if self.problem.saturated(total) else scale
         copies = problem.copies * ~self.certain
         loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)
         level = replace(problem.with_level_only(problem.has_intercept), terms=())
@@ -196,7 +192,7 @@ class Uncertainty:
             root, likelihoods = compacted(
                 differenced(root, curves), curves, slots.ravel(), likelihoods
             )
-        unknown, verdict = np.nan if self._saturated(noise.used) else 1.0, noise.verdict
+        unknown, verdict = np.nan if self.problem.saturated(noise.used) else 1.0, noise.verdict
         if verdict.column >= 0:  # all that a long factor leaves of an intercept is its first level
             first = verdict.column == 0 and self.problem.has_intercept
             first = first and not any(factor.ridge for factor in rebased.problem.factors[-1:])
@@ -237,7 +233,7 @@ class Uncertainty:
         """Tests of each given shape. A discovered one has none: the search used up the evidence."""
         results, written = {}, len(self.problem.terms) - len(self.estimate.pairs)
         given = [j for j in self.estimate.live if j < written and j not in self.discovered]
-        if given and not self.estimate.penalty and not self._saturated(self.noise.used):
+        if given and not self.estimate.penalty and not self.problem.saturated(self.noise.used):
             smoothed, problem, tested = self._reference.smoothed, self.problem, {}
             bases = dict(zip(self._reference.numbers, smoothed.program.bases, strict=True))
             for b, j in ((b, j) for b, j in enumerate(bases) if j in given):
@@ -257,6 +253,6 @@ class Uncertainty:
         if self.estimate.penalty:
             return ()
         lacking = "" if self._adjusted else "too many terms were searched to allow for them all"
-        if self._saturated(self.noise.used):
+        if self.problem.saturated(self.noise.used):
             lacking = "the fit leaves no residual degrees of freedom"
         return tuple(factor_tests(self.problem, self._reference, self._hypotheses(), lacking))

@@ -74,6 +74,18 @@ class Basis(Penalised):
         return None
 
     @property
+    def projected(self) -> bool:
+        """Whether no program fits it, and `of_centre` gives its effect."""
+        return False
+
+    def of_centre(self, projection: Any, values: Array, smoother: Array) -> Effect:
+        """The effect of its smooth basis's values, after their `Projection` has changed them.
+
+        `smoother` is how the smooth fit's increments follow those of the truth.
+        """
+        raise NotImplementedError
+
+    @property
     def isotonic(self) -> bool:
         """Whether it is any monotone function of x, which pooling adjacent violators fits."""
         return False
@@ -152,8 +164,11 @@ class Tuning(Protocol):
     def basis_of(self, term: "Term") -> Basis:
         """The term's basis there, with its prior."""
 
-    def cross_validated(self, basis: Basis) -> Basis:
-        """The basis with the `GradientRidge` that predicts best."""
+    def ridged(self, basis: Basis) -> Basis:
+        """The basis with its term's `GradientRidge`."""
+
+    def has_posterior(self, term: "Term") -> bool:
+        """Whether the term has a basis there, and rows are left to measure the noise."""
 
 
 @dataclass(frozen=True, eq=False)

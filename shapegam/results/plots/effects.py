@@ -13,7 +13,7 @@ from shapegam.errors import InputError, listing, suggestion
 from shapegam.formula.features import Feature
 from shapegam.results.intervals import coefficient_table
 from shapegam.results.plots.codes import code_places, marks, name_codes
-from shapegam.results.plots.contours import SIDE, contours
+from shapegam.results.plots.contours import SIDE, contours, near_rows
 from shapegam.results.plots.data import Data, rug
 from shapegam.results.plots.figures import FAINT, GROUP_COLOURS, INK, panels, text, thinned
 from shapegam.results.plots.heights import Heights, whole
@@ -220,6 +220,8 @@ class Painter:
             eta[panel.output] += heights
             heights = model.loss.mean(eta)[panel.output]
         near = model.effects[j].supported(grid)
+        if self.data is not None and near.all():  # it may keep no record of its rows
+            near = near_rows(grid, self.data.frame.problem.terms[j].axis.present)
         bar = contours(axes, sides, heights, near, self.heights.style.scale == "link")
         bar.set_label(text(self._quantity(panel.output)), fontsize=9)
         if self.data is not None:
