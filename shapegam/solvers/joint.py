@@ -32,7 +32,9 @@ class JointSolver(Solver):
         self.surfaces, self._gap = surfaces, 0.0
         super().__init__(program, tables)
         if self.rules:
-            raise SolverError("A joint term cannot stand beside a surface or pair with a shape.")
+            raise SolverError(
+                "A joint term with sp= or smooth=False cannot stand beside a shaped surface."
+            )
 
     def _minimise(self, gram: Array, moment: Array, tolerance: float) -> bool:
         table, layout, problem, bases = self.table, self.layout, self.problem, self.program.bases
