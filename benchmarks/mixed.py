@@ -1,4 +1,4 @@
-"""Random effects. Usage: python benchmarks/mixed.py [speed] [selection] [coverage] [--runs N]"""
+"""Random effects. Usage: python benchmarks/mixed.py [speed] [selection] [coverage] [small]"""
 
 import argparse
 import subprocess
@@ -146,8 +146,43 @@ def coverage(runs):
     print_table(rows)
 
 
+SMALL = [  # family, groups, rows in each, intercept, sd
+    ("binomial", 500, 3, -2, 2),
+    ("binomial", 300, 2, -3, 2),
+    ("binomial", 30, 5, 0, 1),
+    ("poisson", 600, 3, -2, 1),
+    ("gamma", 300, 3, 0, 1),
+]
+
+
+def _small_fit(seed, family, count, size, intercept, sd):
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(count), size)
+    x = rng.normal(size=len(g))
+    eta = intercept + x + rng.normal(0, sd, count)[g]
+    y = {
+        "binomial": lambda: rng.binomial(1, special.expit(eta)),
+        "poisson": lambda: rng.poisson(np.exp(eta)),
+        "gamma": lambda: rng.gamma(2, np.exp(eta) / 2),
+    }[family]()
+    model = sg.fit("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}, family=family)
+    table, truth = model.coef_table(), [intercept, 1]
+    covered = (table["lower"] < truth) & (truth < table["upper"])
+    return *table["estimate"], model.random_sd.iloc[0], *covered, model.converged
+
+
+def small(runs):
+    """Mean estimates in small groups, where the slope is 1, and the coverage of 95% intervals."""
+    names = "family", "groups", "rows", "true intercept", "true sd"
+    names += "intercept", "slope", "sd", "intercept covered", "slope covered", "converged"
+    rows = []
+    for case in SMALL:
+        found = np.mean([_small_fit(seed, *case) for seed in range(runs)], axis=0).tolist()
+        rows.append(dict(zip(names, (*case, *found), strict=True)))
+    print_table(rows)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, selection, coverage)}
+    parts = {part.__name__: part for part in (speed, selection, coverage, small)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=100)

@@ -90,6 +90,20 @@ class Anchors:
 
 
 @dataclass(frozen=True, eq=False)
+class Tilt:
+    """What integrating the random effects out does to the rows' losses, near the links `centre`.
+
+    Each is multiplied by its `stretch` (n,) and its score gains `push` (1, n). The deviance gains
+    `rest` at the centre. See smoothing/marginal.py.
+    """
+
+    centre: Array
+    stretch: Array
+    push: Array
+    rest: float
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     """Response (K, n), positive weights (n,) and offset (K, n), with what is to explain them.
 
@@ -111,6 +125,7 @@ class Problem:
     cov_type: str | None = None
     groupings: Groupings | None = None
     anchors: Anchors | None = None  # part of `deviance` and `working`
+    tilt: Tilt | None = None  # likewise
 
     @property
     def n(self) -> int:
@@ -139,9 +154,10 @@ class Problem:
     @cached_property
     def counted(self) -> Array:
         """The weights of the responses, which are 0 where an anchor takes their place."""
+        weights = self.weights if self.tilt is None else self.weights * self.tilt.stretch
         if self.anchors is None:
-            return self.weights
-        weights = self.weights.copy()
+            return weights
+        weights = weights.copy()
         weights[self.anchors.rows] *= self.anchors.kept
         return weights
 
@@ -238,6 +254,8 @@ class Problem:
         total = self.loss.deviance(self.y, link, self.counted)
         if anchors is not None:
             total += float(np.vdot(anchors.score(link), anchors.centre - link[:, anchors.rows]))
+        if self.tilt is not None:
+            total += self.tilt.rest - 2 * float(np.vdot(self.tilt.push, link - self.tilt.centre))
         return total
 
     def unit_deviance(self, eta: Array) -> Array:
@@ -252,7 +270,7 @@ class Problem:
             weight = weight.copy()  # it may be the problem's own weights
             weight[:, :, self.anchors.rows] += self.anchors.precision
             score[:, self.anchors.rows] += self.anchors.score(link)
-        return weight, score
+        return weight, score if self.tilt is None else score + self.tilt.push
 
     def reestimated(self, eta: Array) -> Loss:
         """The loss, with any parameter of its own fitted at such a linear predictor."""
@@ -315,6 +333,7 @@ class Problem:
             repeats=None if self.repeats is None else self.repeats[rows],
             groupings=None if self.groupings is None else self.groupings.take(rows),
             anchors=None,
+            tilt=None,
         )
 
     def take_single(self, rows: Array) -> "Problem":

@@ -1,18 +1,19 @@
 """The steps of a fit that only random effects need."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from shapegam.design.layout import Layout
 from shapegam.design.problem import Problem
-from shapegam.design.products import Reduced
 from shapegam.errors import InputError
 from shapegam.fitting.estimate import Estimate, Options
 from shapegam.fitting.smooth_model import SmoothModel
+from shapegam.noise.information import Information
 from shapegam.selection.choose import Choice
+from shapegam.smoothing.marginal import LevelsAlone
+from shapegam.solvers.irls import Working
 from shapegam.support.arrays import Array
-from shapegam.support.determinant import log_determinant
 
 _MOST_SEARCHES = 4
 
@@ -36,7 +37,7 @@ def choose_beside_levels(
     A pilot that lacks a term takes its effect for variance, so it is made again with those found.
     """
     for _ in range(_MOST_SEARCHES if problem.random else 0):
-        problem = problem.with_ridges_of(SmoothModel(problem, pilot).smoothed.program.problem)
+        problem = problem.with_ridges_of(SmoothModel(problem, pilot).modal.program.problem)
         choice = choose(problem)
         wider = [s if was == "zero" else was for was, s in zip(pilot, choice.pattern, strict=True)]
         if wider == list(pilot):
@@ -50,28 +51,43 @@ def unfitted_link(model: SmoothModel) -> Array:
 
     The levels follow much of their rows' noise, so this gives the residuals their full variance.
     """
-    eta = model.smoothed.solution.eta
+    eta = model.modal.solution.eta
     if not model.rebased.problem.random:
         return eta
-    noise = model.information.noise
+    noise = Information(model.modal.program, model.modal.solution).noise
     stretch = np.maximum(noise.row_retained, 0.1) ** -0.5 - 1
     return eta - stretch * noise.score / (noise.weight + 1e-300)
 
 
+def with_levels_of(problem: Problem, model: SmoothModel) -> Problem:
+    """The problem with a smooth fit's variances and tilt, for curves that have no prior.
+
+    Those could follow a push without end where the loss levels off, as it does beyond a count of 0.
+    Stretching such a row instead gives it the same score.
+    """
+    learnt = model.smoothed.program.problem
+    problem, tilt = problem.with_ridges_of(learnt), learnt.tilt
+    if tilt is None:
+        return problem
+    score = problem.loss.working(problem.y, tilt.centre, problem.weights)[1]
+    edge = (problem.y == 0) | (problem.loss.categorical & (problem.y == 1))
+    more = np.divide(tilt.push, score, out=0 * score, where=edge & (tilt.push * score > 0))
+    tilt = replace(tilt, stretch=tilt.stretch + more[0], push=tilt.push - more * score)
+    return replace(problem, tilt=tilt)
+
+
 def marginal_deviance(problem: Problem, estimate: Estimate) -> float:
-    """The deviance with the random effects integrated out, by Laplace's approximation.
+    """The deviance with the random effects integrated out, as in smoothing/marginal.py.
 
     A dispersion is profiled out, and the result is the deviance that would be as likely.
     """
     if estimate.mixed_model is None or estimate.eta is None:
         return estimate.deviance
-    problem = problem.with_ridges_of(estimate.mixed_model.smoothed.program.problem)
-    total = estimate.deviance + float(problem.ridges @ estimate.beta[0] ** 2)
-    weight = estimate.loss.working(problem.y, estimate.eta, problem.weights)[0]
-    alone = problem.with_level_only(False).with_factors(problem.random)
-    rows = Layout(alone, (), ()).rows
-    own, ridge = np.split(alone.ridges, [rows.width])
-    net = Reduced(rows.products(weight, alone.y), ridge)
-    spread = log_determinant(net.gram + np.diag(own)) - np.log(net.inverse).sum()
-    spread -= np.log(alone.ridges).sum()
+    learnt = estimate.mixed_model.smoothed.program.problem
+    eta = estimate.eta - problem.offset
+    if learnt.n > problem.n:  # some term had the repeated rows written out
+        eta, problem = np.repeat(eta, problem.copies.astype(np.intp), 1), problem.expanded("anova")
+    problem = replace(problem.with_ridges_of(learnt), loss=estimate.loss, tilt=learnt.tilt)
+    total = problem.deviance(eta) + float(problem.ridges @ estimate.beta[0] ** 2)
+    spread = LevelsAlone(problem).log_narrowing(problem, Working.curved(problem, eta).weight)
     return total * np.exp(spread / problem.nobs) if problem.loss.has_dispersion else total + spread

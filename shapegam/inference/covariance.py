@@ -16,6 +16,7 @@ from shapegam.kernels import generators as gen
 from shapegam.noise.components import Components
 from shapegam.noise.information import Information
 from shapegam.noise.smoother import Smoother
+from shapegam.smoothing.marginal import drifts
 from shapegam.solvers.irls import Working
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import invert
@@ -44,6 +45,10 @@ class Covariances:
         self._prior = info.prior_noise([self.noise.overall, *scales])
         self._inverse, used = np.zeros(self._curvature.shape), np.ix_(info.used, info.used)
         self._inverse[used] = invert(self._curvature[used])
+        self._drift = np.zeros((len(info.table), 0))  # the generators', with the variances' errors
+        for link in drifts(info.solver.program, info.solution):
+            moment = info.solver.system(Working(system.working.weight, 0 * eta, link)).moment
+            self._drift = np.c_[self._drift, self._inverse @ moment]
 
     @cached_property
     def df(self) -> float:
@@ -105,11 +110,12 @@ class Covariances:
         info, inverse, net = self.info, self._inverse, self.reduced
         gradient = info.system.moment + info.pull - info.penalised @ info.table[:, gen.COEF]
         shift = inverse @ (gradient * (~info.face | info.solver.constrained))
+        drift = self._drift @ self._drift.T if self._drift.size else 0.0
         if not self.robust:
-            scale = self.noise.dispersion
-            return shift, Errors(scale * inverse, np.zeros(net.pull.shape), scale * net.inverse)
+            scale, crossed = self.noise.dispersion, np.zeros(net.pull.shape)
+            return shift, Errors(scale * inverse + drift, crossed, scale * net.inverse)
         scores = self._scores(corrected=True)
-        gram = inverse @ scores.gram @ inverse
+        gram = inverse @ scores.gram @ inverse + drift
         if len(info.layout.bases):  # few clusters leave directions without noise, and so rigid
             gram += 1e-3 * self.noise.overall * inverse
         return shift, Errors(gram, scores.crossed @ inverse, scores.own)
@@ -123,8 +129,9 @@ class Covariances:
         problem, noise, pulls = self.info.problem, self.noise, loadings @ self._inverse
         levels, model = places[self.info.layout.rows.width :], np.sum(pulls * loadings, axis=2)
         model[:, levels] += np.einsum("lkk->kl", self.reduced.inverse)
+        drift = np.sum((loadings @ self._drift) ** 2, axis=2)
         if not self.robust:
-            return noise.dispersion * model, self._model_df(pulls, model, places)
+            return noise.dispersion * model + drift, self._model_df(pulls, model, places)
         variance, df = np.zeros((2, *model.shape))
         dense = np.setdiff1d(np.arange(model.shape[1]), places[len(problem.columns) :])
         variance[:, dense], df[:, dense] = self._along(pulls[:, dense])
@@ -142,7 +149,7 @@ class Covariances:
             for k, shared in enumerate(self._directions(mine.mean(axis=1))):
                 inflation, df[k, own] = noise.along_levels(factor, k, model[k, own], shared)
                 variance[k, own] *= inflation
-        return variance, df
+        return variance + drift, df
 
     def _directions(self, pulls: Array) -> Array:
         return self.info.layout.rows.directions(pulls @ self.info.to_values.T, self.reduced)

@@ -139,7 +139,9 @@ class _Fitter:
     """Fits submodels of the reference, from its own cross-products where those will do."""
 
     def __init__(self, problem: Problem, reference: SmoothModel) -> None:
-        self.problem = problem.with_ridges_of(reference.smoothed.program.problem)
+        learnt = reference.smoothed.program.problem
+        tilt = learnt.tilt if learnt.n == problem.n else None  # repeats may have been written out
+        self.problem = replace(problem.with_ridges_of(learnt), tilt=tilt)
         self.reference = reference
         self.bases = reference.smoothed.program.bases
 

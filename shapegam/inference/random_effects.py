@@ -34,7 +34,7 @@ def variance_tests(model: SmoothModel) -> tuple[float, ...]:
     Zero is on the boundary, so half of the null distribution of the restricted likelihood ratio
     lies there, and the rest is chi-square on 1 df (Self and Liang 1987).
     """
-    smoothed, noise = model.smoothed, model.information.noise
+    smoothed, noise = model.modal, model.information.noise
     problem = noise.problem
     noisy = noise.verdict.robust and not problem.has_classes
     solver, scaled = Solver(smoothed.program), problem.loss.has_dispersion or noisy

@@ -46,6 +46,11 @@ class Loss:
         total = float(weights @ self.unit_deviance(y, eta))
         return np.inf if math.isnan(total) else max(total, 0.0)
 
+    @property
+    def convex(self) -> bool:
+        """Whether the deviance is known to be finite and convex in eta, on the whole line."""
+        return self.canonical
+
     def curvature(self, eta: Array, weight: Array, score: Array) -> Array:
         """The weights for the next step, given those of `working`."""
         return weight

@@ -58,6 +58,14 @@ class GLM(Loss):
         """Whether the deviance is convex in eta, so that Newton's method is safe."""
         return self.link_name == "log" and bool(1 <= self.variance_power(np.zeros(1)) <= 2)
 
+    @property
+    def convex(self) -> bool:
+        if self.canonical:
+            return True
+        if self.categorical:
+            return self.link_name in ("logit", "probit", "cloglog", "loglog")
+        return self._convex
+
     def _bounded(self, eta: Array) -> Array:
         return np.clip(eta, -LOG_RANGE, LOG_RANGE) if self.link_name == "log" else eta
 

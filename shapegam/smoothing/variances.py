@@ -11,6 +11,7 @@ in one step for a balanced design and can land on zero; near the end, secants re
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -45,21 +46,33 @@ def with_first_ridges(problem: Problem) -> Problem:
     )
 
 
-class _Point:
-    """The fit without shapes at some ratios (R,), from a linear predictor to start at."""
+class Lifted:
+    """A fit without shapes at some ratios (R,)."""
 
-    def __init__(self, solver: Solver, ratios: Array, eta: Array | None) -> None:
+    solution: Solution
+
+    def __init__(self, solver: Solver, ratios: Array) -> None:
         _use(solver, ratios)
         self.solver, self.ratios, self.problem = solver, ratios, solver.problem
         self._table = solver.free_table()
         self._free = gen.in_use(self._table)
         penalty, self._pull = solver.quadratic_penalty(self._table)
-        self._penalty, problem = penalty[np.ix_(self._free, self._free)], self.problem
-        working = solver.working_at(eta)
-        self.solution = irls(problem, self._step, working, None, 1e-11, solver.null_penalty)
-        if not problem.loss.quadratic:
-            self._load(Working.curved(problem, self.solution.eta))
-        self.components = Components(self.smoother)
+        self._penalty = penalty[np.ix_(self._free, self._free)]
+
+    def on(self, working: Working) -> Self:
+        """Fit one quadratic model."""
+        self.solution = self._step(working)
+        return self
+
+    @cached_property
+    def components(self) -> Components:
+        """What it says of the variances."""
+        return Components(self.smoother)
+
+    @property
+    def fixed_link(self) -> Array:
+        """Its linear predictor without the random effects."""
+        return self.solution.eta - self.problem.random_link(self.solution.beta)
 
     def _load(self, working: Working) -> Array:
         """Take the curvature of a quadratic model, and return its moment."""
@@ -80,16 +93,49 @@ class _Point:
         return Solution(beta, (), eta, self.problem.deviance(eta), penalty)
 
     @cached_property
+    def _scores(self) -> list[Array]:
+        """Each level's ridge times its coefficient, which is its rows' score."""
+        return [f.ridge * self.solution.beta[0, f.places] for f in self.problem.random]
+
+    def held_gradient(self, scale: float) -> Array:
+        """The criterion's gradient in the ratios at this dispersion, if the weights are held."""
+        return self.components.traces - np.array([own @ own for own in self._scores]) / scale
+
+    def newton(
+        self, information: Array, gradient: Array, free: Array, most: Array | None = None
+    ) -> Array:
+        """A step downhill in the `free` ratios, which keeps them from 0 to `most`."""
+        most, ratios = self.most if most is None else most, self.ratios
+        live = free & self.components.seen
+        step = np.minimum(_bounded_step(self, information, gradient, live), most - ratios)
+        if step @ gradient > 0:  # the bounds have turned it uphill
+            alone = -gradient / np.maximum(np.diag(information), 1e-200)
+            step = np.where(live, np.clip(alone, -ratios, most - ratios), -ratios)
+        return step
+
+    @property
+    def most(self) -> Array:
+        """The largest ratios that can be told."""
+        return np.minimum(_MOST_SIGNAL / (self.components.heaviest + 1e-200), _widest(self.problem))
+
+
+class _Point(Lifted):
+    """The joint mode, from a linear predictor to start at."""
+
+    def __init__(self, solver: Solver, ratios: Array, eta: Array | None) -> None:
+        super().__init__(solver, ratios)
+        problem, working = self.problem, solver.working_at(eta)
+        self.solution = irls(problem, self._step, working, None, 1e-11, solver.null_penalty)
+        if not problem.loss.quadratic:
+            self._load(Working.curved(problem, self.solution.eta))
+        self.components = Components(self.smoother)
+
+    @cached_property
     def log_determinant(self) -> float:
         """The criterion's part that does not hold the deviance."""
         reduced, ridges = self.smoother.reduced, self.problem.ridges
         levels = np.log(reduced.inverse).sum() + np.log(ridges[ridges > 0]).sum()
         return log_determinant(self.smoother.gram + self._penalty) - float(levels)
-
-    @cached_property
-    def _scores(self) -> list[Array]:
-        """Each level's ridge times its coefficient, which is its rows' score."""
-        return [f.ridge * self.solution.beta[0, f.places] for f in self.problem.random]
 
     @cached_property
     def squares(self) -> float:
@@ -113,8 +159,7 @@ class _Point:
 
     def gradient(self, scaled: bool) -> Array:
         """The criterion's, in the ratios."""
-        pulls = np.array([own @ own for own in self._scores]) / self.scale(scaled)
-        gradient = self.components.traces - pulls
+        gradient = self.held_gradient(self.scale(scaled))
         return gradient if self.problem.loss.quadratic else gradient + self._through_weights()
 
     def _through_weights(self) -> Array:
@@ -132,14 +177,15 @@ class _Point:
 
 
 def _use(solver: Solver, ratios: Array) -> None:
-    if np.allclose(ratios, _ratios(solver.problem), rtol=1e-14, atol=0):
+    if np.allclose(ratios, ratios_of(solver.problem), rtol=1e-14, atol=0):
         return
     ridges = [1 / ratio if ratio else NO_VARIANCE for ratio in ratios.tolist()]
     keyed = dict(zip((factor.key for factor in solver.problem.random), ridges, strict=True))
     solver.use(replace(solver.program, problem=solver.problem.with_ridges(keyed)))
 
 
-def _ratios(problem: Problem) -> Array:
+def ratios_of(problem: Problem) -> Array:
+    """Each random effect's variance over the dispersion."""
     return np.array([factor.ratio for factor in problem.random])
 
 
@@ -152,10 +198,10 @@ def _widest(problem: Problem) -> Array:
 
 def has_run_away(problem: Problem) -> bool:
     """Whether some variance has grown without limit."""
-    return bool(problem.random) and bool((_ratios(problem) > 0.99 * _widest(problem)).any())
+    return bool(problem.random) and bool((ratios_of(problem) > 0.99 * _widest(problem)).any())
 
 
-def _bounded_step(point: _Point, information: Array, gradient: Array, free: Array) -> Array:
+def _bounded_step(point: Lifted, information: Array, gradient: Array, free: Array) -> Array:
     """Newton's step in the `free` ratios. The others, and any that would pass 0, go to 0."""
     ratios, free = point.ratios, free & ((point.ratios > 0) | (gradient < 0))
     while True:
@@ -183,19 +229,14 @@ def _minimise(
 
     They are None if no step went downhill although the optimum seemed far.
     """
-    most = np.minimum(_MOST_SIGNAL / (point.components.heaviest + 1e-200), _widest(point.problem))
-    near = None
+    most, near = point.most, None
     for _ in range(_MAX_STEPS):
         gradient, components = point.gradient(scaled), point.components
         if near is None:
             information = components.information(scaled)
         else:
             information = _secant(information, point.ratios - near[0], gradient - near[1])
-        live = free & components.seen
-        step = np.minimum(_bounded_step(point, information, gradient, live), most - point.ratios)
-        if step @ gradient > 0:  # the bounds have turned it uphill
-            alone = -gradient / np.maximum(np.diag(information), 1e-200)
-            step = np.where(live, np.clip(alone, -point.ratios, most - point.ratios), -point.ratios)
+        step = point.newton(information, gradient, free, most)
         size = float(step @ information @ step) / 2
         # The more levels there are, the nearer a last step comes to the optimum.
         if size < min(tolerance * max(components.between_df.min() / AMPLE_DF, 1), ROUGH):
@@ -217,7 +258,7 @@ def learn_variances(solver: Solver, eta: Array | None, tolerance: float) -> floa
 
     That is infinite if they did not settle.
     """
-    before, scaled = _ratios(solver.problem), solver.problem.loss.has_dispersion
+    before, scaled = ratios_of(solver.problem), solver.problem.loss.has_dispersion
     point, ratios = _minimise(_Point(solver, before, eta), before >= 0, scaled, tolerance)
     if ratios is None:
         _use(solver, point.ratios)
@@ -232,7 +273,7 @@ def likelihood_ratios(solver: Solver, eta: Array, scaled: bool) -> Array:
     If `scaled`, the dispersion is free whatever the family, so that noisy rows cannot pass for
     levels that differ.
     """
-    ratios = _ratios(solver.problem)
+    ratios = ratios_of(solver.problem)
     whole = _minimise(_Point(solver, ratios, eta), ratios >= 0, scaled, SETTLED / 100)[0]
     losses = np.zeros(len(ratios))
     for r in np.flatnonzero(ratios * whole.ratios):

@@ -32,7 +32,8 @@ class Working:
     def curved(cls, problem: Problem, eta: Array) -> "Working":
         """The model around eta, with the loss's own curvature in place of the Fisher weights."""
         weight, score = problem.working(eta)
-        curvature = problem.loss.curvature(eta + problem.offset, weight, score)
+        own = score if problem.tilt is None else score - problem.tilt.push
+        curvature = problem.loss.curvature(eta + problem.offset, weight, own)
         if problem.anchors is not None:
             curvature = curvature.copy()
             curvature[:, :, problem.anchors.rows] = weight[:, :, problem.anchors.rows]

@@ -20,7 +20,11 @@ made$count <- rpois(n, exp(eta + made$o))
 made$event <- rbinom(n, 1, plogis(eta))
 made$size <- round(rgamma(n, 4, 4 / exp(eta)), 4)
 made$burst <- rnbinom(n, size = 3, mu = exp(eta + 1.5))
-tables <- list(made = made, sleepstudy = sleepstudy, Penicillin = Penicillin, Pastes = Pastes, cbpp = cbpp)
+few <- data.frame(g = rep(1:300, each = 3), x = round(rnorm(900), 2))
+own <- rnorm(300)[few$g]
+few$count <- rpois(900, exp(-2 + 0.5 * few$x + own))
+few$event <- rbinom(900, 1, plogis(-2 + few$x + 2 * own))
+tables <- list(made = made, few = few, sleepstudy = sleepstudy, Penicillin = Penicillin, Pastes = Pastes, cbpp = cbpp)
 
 json <- function(x) {
   if (is.list(x)) {
@@ -33,13 +37,13 @@ json <- function(x) {
 }
 
 tight <- lmerControl(optimizer = "bobyqa", optCtrl = list(rhoend = 1e-10), check.conv.singular = "ignore")
-of_lme4 <- function(table, formula, family = "gaussian", weighted = FALSE) {
+of_lme4 <- function(table, formula, family = "gaussian", weighted = FALSE, crossed = FALSE) {
   d <- tables[[table]]
   d$.w <- if (weighted) d$w else 1
   m <- if (family == "gaussian") {
     lmer(as.formula(formula), d, weights = .w, control = tight)
   } else {
-    glmer(as.formula(formula), d, family)
+    glmer(as.formula(formula), d, family, nAGQ = if (crossed) 1 else 25)
   }
   spreads <- as.data.frame(VarCorr(m))
   list(
@@ -54,7 +58,6 @@ of_mgcv <- function(formula, theirs, family, given) {
   m <- gam(as.formula(theirs), given, d, method = "REML", control = list(epsilon = 1e-10))
   list(
     table = "made", formula = formula, family = family, sd = sort(sqrt(m$sig2 / m$sp * sapply(m$smooth, `[[`, "S.scale"))),
-    link = predict(m), edf = sum(m$edf), error = sqrt(diag(m$Vp))[1:2],
     theta = if (family == "negative_binomial") m$family$getTheta(TRUE) else 0
   )
 }
@@ -71,11 +74,12 @@ fits <- list(
   glmer = list(
     herds = of_lme4("cbpp", "cbind(incidence, size - incidence) ~ factor(period) + (1 | herd)", "binomial"),
     counts = of_lme4("made", "count ~ x + offset(o) + (1 | g)", "poisson"),
-    events = of_lme4("made", "event ~ x + (1 | g)", "binomial")
+    events = of_lme4("made", "event ~ x + (1 | g)", "binomial"),
+    crossed = of_lme4("made", "count ~ x + offset(o) + (1 | g) + (1 | h)", "poisson", crossed = TRUE),
+    few_counts = of_lme4("few", "count ~ x + (1 | g)", "poisson"),
+    few_events = of_lme4("few", "event ~ x + (1 | g)", "binomial")
   ),
   mgcv = list(
-    counts = of_mgcv("count ~ x + offset(o) + (1 | g) + (1 | h)", "count ~ x + offset(o) + s(g, bs='re') + s(h, bs='re')", "poisson", poisson),
-    events = of_mgcv("event ~ x + (1 | g)", "event ~ x + s(g, bs='re')", "binomial", binomial),
     sizes = of_mgcv("size ~ x + (1 | g) + (1 | h)", "size ~ x + s(g, bs='re') + s(h, bs='re')", "gamma", Gamma("log")),
     bursts = of_mgcv("burst ~ x + (1 | g) + (1 | h)", "burst ~ x + s(g, bs='re') + s(h, bs='re')", "negative_binomial", nb())
   )

@@ -30,30 +30,22 @@ def test_gaussian_fits_are_lmers(name):
     assert_allclose(model.vcov().to_numpy().ravel(), case["vcov"], atol=1e-5 * max(case["vcov"]))
 
 
-@pytest.mark.parametrize("name", ["counts", "events"])
-def test_known_dispersions_give_mgcvs_laplace_reml(name):
-    case = R["mgcv"][name]
-    model = refit(case)
-    assert_allclose(np.sort(model.random_sd), case["sd"], rtol=1e-4)
-    assert_allclose(model.predict(type="link"), case["link"], atol=1e-4)
-    assert_allclose(model.edf, case["edf"], rtol=1e-4)
-    assert_allclose(model.coef_table()["std_error"], case["error"], rtol=1e-4)
+@pytest.mark.parametrize("name", R["glmer"])
+def test_the_fixed_part_and_its_errors_are_glmers(name):
+    """By quadrature, bar the crossed model. glmer is not REML, so few levels lower its sds."""
+    case = R["glmer"][name]
+    model, errors = refit(case), np.sqrt(case["vcov"][:: len(case["beta"]) + 1])
+    assert_allclose(np.sort(model.random_sd), case["sd"], rtol=0.06)
+    assert_allclose((model.coef() - case["beta"]) / errors, 0, atol=0.2 if "few" in name else 0.04)
+    assert_allclose(model.coef_table()["std_error"], errors, rtol=0.04)
+    assert_allclose(np.diag(model.vcov()), model.coef_table()["std_error"] ** 2)
 
 
-@pytest.mark.parametrize("name", ["sizes", "bursts"])
-def test_other_families_are_near_mgcvs(name):
+@pytest.mark.parametrize("name", R["mgcv"])
+def test_other_families_have_about_mgcvs_variances(name):
     """mgcv maximises the likelihood in the dispersion or theta too, where we use residuals."""
     case = R["mgcv"][name]
     model = refit(case)
     assert_allclose(np.sort(model.random_sd), case["sd"], rtol=0.02)
-    assert_allclose(model.predict(type="link"), case["link"], atol=0.03)
     if case["theta"][0]:
         assert_allclose(1 / model.family.parameter, case["theta"], rtol=0.1)
-
-
-@pytest.mark.parametrize("name", R["glmer"])
-def test_glmers_maximum_likelihood_is_a_little_below_reml(name):
-    case = R["glmer"][name]
-    model = refit(case)
-    assert 1 < model.random_sd.iloc[0] / case["sd"][0] < 1.07
-    assert_allclose(model.predict(type="link"), case["link"], atol=0.1)
