@@ -13,6 +13,7 @@ from shapegam.formula.coding import code_terms
 from shapegam.formula.column import Column
 from shapegam.formula.expressions import Expression, label_of
 from shapegam.formula.features import MISSING_LEVEL, Feature
+from shapegam.formula.ids import check_distinct
 from shapegam.formula.random_terms import RandomRequest, random_block
 from shapegam.formula.spec import Block, ShapeTerm
 from shapegam.formula.special import written
@@ -109,6 +110,7 @@ class Builder:
                 why = "its groups need labels or whole numbers. For a slope write (0 + x | g)"
                 raise InputError(f"{request.label} has fractions in {expression.label}, but {why}.")
             own = features.factor(expression, column)
+            check_distinct(expression.label, own.levels)
             self._groups[atom] = self._added(atom, own, own.numbers(column, self.table), False)
         used = tuple(self._groups[atom] for atom in request.groups)
         if request.by is not None:

@@ -12,13 +12,15 @@ import pandas as pd
 from shapegam.errors import InputError, ShapeGAMWarning, listing, suggestion, warn
 from shapegam.formula.column import Column, from_days, plain
 from shapegam.formula.expressions import Expression
+from shapegam.formula.ids import id_codes
 from shapegam.formula.special import Special, marked
 from shapegam.formula.table import Table
 from shapegam.support.arrays import Array
 
 MISSING_LEVEL = "(missing)"
 UNSEEN_RULES = "raise", "nan", "average"
-_LENIENT = UNSEEN_RULES[1:]
+NEW_GROUP = "group"  # the rule for the labels of a random effect
+_LENIENT = *UNSEEN_RULES[1:], NEW_GROUP
 _TO_SCORE = " To score such rows, predict with unseen='average' or unseen='nan'."
 
 _NUMBER_LIKE = re.compile(
@@ -51,7 +53,7 @@ class Feature:
     def encode(self, table: Table, unseen: str | None = None) -> Array:
         """Numbers for new rows, NaN where missing.
 
-        Where `unseen` is "nan" or "average", every new level gets the code after the last.
+        Where `unseen` is any rule but "raise", every new level gets the code after the last.
         """
         if not self.expression.rowwise:
             raise InputError(
@@ -94,6 +96,9 @@ class Feature:
         return column.values
 
     def _codes(self, column: Column, unseen: str | None) -> Array:
+        if unseen == NEW_GROUP:
+            own = id_codes(self.label, column.levels, self.levels)
+            return np.array([*own, np.nan])[column.codes()]
         place = {level: float(code) for code, level in enumerate(self.levels)}
         new = len(self.levels) if unseen in _LENIENT else -1.0
         known = [place.get(level, new) for level in column.levels]

@@ -13,6 +13,7 @@ from scipy import sparse
 from shapegam.design.problem import Problem, check_cells
 from shapegam.formula.column import Column
 from shapegam.formula.curve_options import is_bound
+from shapegam.formula.features import NEW_GROUP
 from shapegam.formula.random_terms import random_columns
 from shapegam.formula.spec import Block, ShapeTerm, Spec
 from shapegam.formula.special import mark, marked
@@ -71,9 +72,23 @@ class Rows:
     def _marked(self, feature: int) -> Array:
         if feature not in self._known:
             assert self._table is not None
-            unseen = "average" if feature in self.spec.groupers else self._unseen
+            unseen = NEW_GROUP if feature in self.spec.groupers else self._unseen
             self._known[feature] = self.spec.features[feature].encode(self._table, unseen)
         return self._known[feature]
+
+    def _left_out(self, block: Block) -> list[int]:
+        """The groupings of a random effect for which the table has no column."""
+        if self._table is None:
+            return []
+        asked = (f for f in block.features if f in self.spec.groupers and f not in self._known)
+        columns = {f: self.spec.features[f].expression.columns for f in asked}
+        return [f for f, own in columns.items() if not any(c in self._table.names for c in own)]
+
+    def in_new_groups(self) -> "Rows":
+        """The same rows, in a new level of each grouping that the table leaves out."""
+        absent = (f for block in self.spec.random_blocks for f in self._left_out(block))
+        counts = {f: float(len(self.spec.features[f].levels)) for f in absent}
+        return self.with_features({f: np.full(self.n, count) for f, count in counts.items()})
 
     def column(self, name: str) -> Column:
         """A column of the table. Training rows keep only those that expressions read."""
@@ -139,6 +154,9 @@ class Rows:
 
     def _sparse(self, block: Block, first: int) -> Factor:
         if block.cells is not None:
+            if self._left_out(block):  # the population, in which the effect is 0
+                zeros = np.zeros(self.n)
+                return Factor(zeros.astype(np.intp), zeros, len(block.names), first, np.nan, first)
             unseen = np.nan if self._unseen == "nan" else 1.0
             return random_columns(block, list(map(self.filled, block.features)), first, unseen)
         if any(map(self._has_unseen, block.features)):

@@ -100,6 +100,7 @@ def interval(
     source: Source, statistics: Statistics, scatter: Scatter | None, rows: Rows, weights: Array
 ) -> Array:
     """The fit and both ends (3, 1, n); NaN if a row lacks a predictor or has no weight."""
+    rows = rows.in_new_groups()  # a response belongs to some group, named or not
     model, links, level, df = source.model, source.links(rows), source.level, source.posterior.df
     loss, chances, (low, high) = model.loss, ((1 - level) / 2, (1 + level) / 2), source.ends(links)
     # The linear predictor is taken as normal, with the posterior's own interval at this level.

@@ -49,7 +49,7 @@ def invert(sources: Sources, name: str, value: float, others: Table, level: floa
         rows = Rows(spec, len(x), others.at(np.zeros(len(x), np.intp)), {})
         return mean_interval(source, source.links(columns.moved(rows, name, x, features)))[:, 0]
 
-    needed: list[Any] = [spec.blocks[b].features for b in model.live_blocks]
+    needed: list[Any] = [set(spec.blocks[b].features) - spec.groupers for b in model.live_blocks]
     needed += [spec.offsets, *((*spec.terms[j].features, spec.terms[j].by) for j in model.live)]
     wanted = (spec.features[f].expression.columns for own in needed for f in own if f is not None)
     if absent := sorted({c for own in wanted for c in own} - {name, *others.names}):

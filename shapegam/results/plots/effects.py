@@ -216,7 +216,7 @@ class Painter:
         grid[:, 0], grid[:, 1] = sides[0].ravel(), sides[1].ravel()
         heights = model.effects[j](grid)
         if self.heights.style.scale == "response":
-            eta = np.repeat(self.heights.statistics.average_link[:, None], len(grid), axis=1)
+            eta = np.repeat(self.heights.population[1], len(grid), axis=1)
             eta[panel.output] += heights
             heights = model.loss.mean(eta)[panel.output]
         near = model.effects[j].supported(grid)

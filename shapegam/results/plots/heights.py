@@ -50,6 +50,7 @@ def whole(subject: Subject, statistics: Statistics) -> Subject:
             varied = related
     fixed = _partners(model, varied, statistics) | subject.fixed
     blocks, terms = columns.pieces(spec, {*varied, *fixed}, whole=True)
+    blocks = [b for b in blocks if spec.blocks[b].cells is None]
     terms = [j for j in terms if len(spec.terms[j].features) == 1 and not spec.terms[j].columns]
     terms = [j for j in terms if spec.terms[j].features[0] in varied]
     # A trend and the cycles that ride on it are each shown with the others at their average.
@@ -82,6 +83,14 @@ class Heights:
     sources: Sources | None
     statistics: Statistics
     style: Style
+
+    @property
+    def population(self) -> tuple[Array, Array]:
+        """The mean columns (1, width) and the mean links (K, 1), without the random effects."""
+        means = self.statistics.ranges[None, :, 1]
+        fixed = np.arange(means.size) < sum(len(b.names) for b in self.model.spec.fixed_blocks)
+        levels = self.model.beta @ (means * ~fixed).T
+        return means * fixed, self.statistics.average_link[:, None] - levels
 
     def grid(self, subject: Subject) -> Array:
         """Places across a subject's range, with the knots of its curves."""
@@ -147,8 +156,8 @@ class Heights:
         return self._banded(source, subject, rises * (1 / (near - x)))
 
     def _response(self, subject: Subject, x: Array) -> Array:
-        """The rest of the model is at its average, and the offset at zero."""
-        model, means = self.model, self.statistics.ranges[None, :, 1]
+        """The rest of the model is at its average, and offsets and random effects at zero."""
+        model, (means, average) = self.model, self.population
         others, level = (
             means - subject.mean_columns(self.statistics),
             np.zeros((len(model.beta), 1)),
@@ -156,7 +165,7 @@ class Heights:
         uncentred = {j for j in model.live if not _has_mean_zero(model, j)}
         pinned = any(model.spec.terms[j].zero_at is not None for j in subject.terms)
         if uncentred and uncentred.isdisjoint(subject.terms) and not pinned:
-            level = self.statistics.average_link[:, None] - model.beta @ means.T
+            level = average - model.beta @ means.T
         smooth = (
             [j for j, e in enumerate(self.sources.posterior.effects) if e] if self.sources else []
         )

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from shapegam.formula.column import Form
 from shapegam.formula.features import MISSING_LEVEL, Feature
+from shapegam.formula.ids import as_id, stripped_ids
 from shapegam.formula.special import spellings
 from shapegam.formula.vocabulary import SEES_MISSING, SETS_MISSING
 from shapegam.results.sql import nodes as q
@@ -29,6 +30,7 @@ class Encoded:
         self.engine, self.feature, expression = engine, feature, feature.expression
         if not expression.rowwise:
             raise Untranslatable("it depends on all the rows at once")
+        self._any_level = any_level
         self.voids: list[Node] = []
         self._gaps: dict[str, Node] = {}
         needed = set() if expression.words & SEES_MISSING else expression.needed
@@ -38,7 +40,7 @@ class Encoded:
         self.value = Value(result.x) if isinstance(result, Pieces) else result
 
         gaps = [gap for name, gap in self._gaps.items() if name in needed]
-        refused = [] if any_level else self._refused()
+        refused = self._stripped() if any_level else self._refused()
         if not expression.bare:
             gaps.append(undefined := q.is_null(self.value.sql))
             if feature.fill is not None and not expression.words & (SEES_MISSING | SETS_MISSING):
@@ -92,6 +94,11 @@ class Encoded:
             self.voids.append(q.negation(values.among(engine, screened, form[1])))
         return value if needed else screened
 
+    def _stripped(self) -> list[Node]:
+        """A group's label is refused only if it is a known one without its leading zeros."""
+        numbers = stripped_ids(self._labels) if self.value.kind == "text" else []
+        return [values.among(self.engine, self.value, numbers)] if numbers else []
+
     def _refused(self) -> list[Node]:
         if self.feature.kind == "factor":
             return [q.negation(values.among(self.engine, self.value, self._labels))]
@@ -120,7 +127,7 @@ class Encoded:
 
     def by_level(self, entries: dict[int, Node]) -> Node:
         """The entry for each row's level code, or 0 if there is none."""
-        labels = self._labels
+        labels = tuple(map(as_id, self._labels)) if self._any_level else self._labels
         table = {labels[code]: entry for code, entry in entries.items() if code < len(labels)}
         return self.or_else(
             values.mapped(self.engine, self.value, table, 0), entries.get(len(labels), 0)
