@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from shapegam.constants import HARMLESS_RATIO
 from shapegam.errors import listing
 from shapegam.formula.random_terms import level_names
 from shapegam.inference.uncertainty import Statistics, Stored
@@ -15,6 +16,9 @@ from shapegam.results.summary import Section
 from shapegam.support.arrays import Array
 
 _TESTS = "Variances by REML; each p-value is a restricted likelihood ratio's, against sd 0."
+# A slope's column is off centre if its largest size is under so many means: in any fit, and in one
+# that has lost a variance.
+_OFF_CENTRE = {False: 1.2, True: 1.75}
 
 
 def fixed_part(model: Model) -> Model:
@@ -68,6 +72,33 @@ def curve_rows(model: Model) -> Iterator[tuple[int, pd.DataFrame]]:
         yield 0, pd.DataFrame({"term": block.term, **own, "level": levels})
 
 
+def _confounded(model: Model, statistics: Statistics) -> Iterator[tuple[str, str, str]]:
+    """An intercept and a slope of the same groups, and the column that hardly tells them apart."""
+    spec, deviations = model.spec, random_sd(model, statistics)
+    names = {frozenset(block.features): block.term for block in spec.random_blocks}
+    for b, span in level_spans(model).items():
+        (*groups, by), slope = spec.blocks[b].features, spec.blocks[b].term
+        if by not in spec.groupers and (intercept := names.get(frozenset(groups))):
+            ranges, lost = statistics.ranges[span], not deviations[[intercept, slope]].all()
+            if np.abs(ranges).max() < _OFF_CENTRE[lost] * abs(ranges[:, 1].sum()):
+                yield intercept, slope, spec.features[by].label
+
+
+def _overdispersion(model: Model, stored: Stored) -> Iterator[str]:
+    """Why an sd can be well above 0 beside a p-value of 1."""
+    loss, posterior = model.loss, stored.posterior
+    if loss.has_dispersion or posterior is None or not any(stored.statistics.random_sd):
+        return
+    noisy = posterior.verdict.robust and posterior.verdict.rule != "weighted"
+    if noisy and posterior.dispersion > HARMLESS_RATIO:
+        counts = not loss.categorical and loss.parameter is None
+        yield (
+            f"The rows vary more than the {loss.name} family allows. Each sd takes up some of that "
+            "noise, and so is too large; the p-values allow for it. To tell the two apart, "
+            + ("use family='negative_binomial'." if counts else "add a level for each row.")
+        )
+
+
 def random_section(model: Model, stored: Stored) -> Iterator[Section]:
     """The summary's table of them."""
     if not model.spec.random_blocks:
@@ -83,10 +114,16 @@ def random_section(model: Model, stored: Stored) -> Iterator[Section]:
     if model.loss.quadratic:
         lines[0] += f" The rows' own sd is {np.sqrt(stored.statistics.dispersion):.4g}."
     spanned, flat = table["p-value"].isna(), table["sd"] == 0
+    for intercept, slope, column in _confounded(model, stored.statistics):
+        flat[[intercept, slope]] = False
+        lines.append(
+            f"{column} lies far from 0, so {intercept} and {slope} move the rows almost alike. "
+            f"They are confounded: either sd may stand for both. Centre {column}."
+        )
     if (flat & spanned).any():
         names = listing(table.index[flat & spanned])
         lines.append(f"Other terms leave nothing for {names} to explain, so the sd is set to 0.")
     if (flat & ~spanned).any():
         names = listing(table.index[flat & ~spanned])
         lines.append(f"The levels of {names} differ no more than noise would make them.")
-    yield Section("Random effects", table, tuple(lines))
+    yield Section("Random effects", table, (*lines, *_overdispersion(model, stored)))

@@ -159,6 +159,7 @@ def test_real_overdispersion_is_still_seen_and_is_not_taken_for_levels():
     table["y"] = rng.poisson(5 * rng.gamma(2, 0.5, 900))
     summary = sg.fit("y ~ x + (1 | g)", table, family="poisson").summary()
     assert "robust" in str(summary) and summary.sections[1].table["p-value"].iloc[0] > 0.05
+    assert "family='negative_binomial'" in summary.sections[1].lines[-1]
 
 
 def test_anova_integrates_the_levels_out():

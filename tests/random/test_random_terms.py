@@ -122,12 +122,8 @@ def test_a_saved_model_answers_the_same(model, new, tmp_path):
 
 
 def test_sql_predicts(model, table, new):
-    pytest.importorskip("sqlglot")
-    rows, database = pd.concat([table, new]), sqlite3.connect(":memory:")
-    rows.to_sql("t", database)
-    found = pd.read_sql(f"SELECT {model.to_sql('sqlite')} AS p FROM t", database)["p"]
-    database.close()
-    assert_allclose(found, model.predict(rows), atol=1e-9)
+    rows = pd.concat([table, new])
+    assert_allclose(_by_sql(model, rows), model.predict(rows), atol=1e-9)
 
 
 def test_plots_show_the_levels_in_order(model):
@@ -206,3 +202,70 @@ def test_very_many_levels():
     assert np.abs(np.corrcoef(draws.T) - np.eye(8)).max() < 0.12
     with pytest.raises(InputError, match="Only the longest"):
         sg.fit("y ~ x + (1 | g) + (1 | h)", rows)
+
+
+def _by_sql(model, rows):
+    pytest.importorskip("sqlglot")
+    database = sqlite3.connect(":memory:")
+    rows.to_sql("t", database)
+    found = pd.read_sql(f"SELECT {model.to_sql('sqlite')} AS p FROM t", database)["p"]
+    database.close()
+    return found.astype(float)
+
+
+@pytest.mark.parametrize("trained", [int, str, "float text"])
+def test_ids_are_the_same_as_numbers_and_as_text(table, trained):
+    ids = table["a"].str[2:].astype(int)
+    forms = {int: ids, float: 1.0 * ids, str: ids.astype(str)}
+    forms |= {"float text": (1.0 * ids).astype(str), "category": forms[str].astype("category")}
+    fit = sg.fit("y ~ x + (1 | a/b)", table.assign(a=forms[trained]))
+    for own in forms.values():
+        assert_allclose(fit.predict(table.assign(a=own)), fit.fitted)
+    for own in forms.values():
+        assert_allclose(_by_sql(fit, table.assign(a=own)), fit.fitted, atol=1e-9)
+
+
+def test_ids_in_doubt_are_refused(table):
+    ids = table["a"].str[2:].astype(int)
+    padded = ids.map("{:03}".format)
+    for text in ids.astype(str), padded:
+        with pytest.raises(InputError, match="would be two groups"):
+            sg.fit("y ~ (1 | a)", table.assign(a=ids.astype(object).where(table["b"] > 0, text)))
+    days = pd.to_datetime(ids, unit="D")
+    for trained, given in (days, days.astype(str)), (ids, padded), (padded, ids):
+        fit = sg.fit("y ~ (1 | a)", table.assign(a=trained))
+        with pytest.raises(InputError, match="where training had"):
+            fit.predict(table.assign(a=given))
+    assert_allclose(fit.predict({"a": ["099", -1]}), fit.coef()["Intercept"])
+    assert _by_sql(fit, table.assign(a=ids)).isna().all()
+
+
+def test_a_table_without_the_groups_asks_about_the_population(table, model):
+    fit = sg.fit("y ~ v + (v || a)", table)
+    lines, at = fit.coef_table()[["estimate", "lower", "upper"]], {"v": [0.0]}
+    band, stranger = fit.predict_interval(at), at | {"a": ["other"]}
+    assert_allclose(band.iloc[0], lines.loc["Intercept"], rtol=0.03, atol=0.02)
+    assert_allclose(fit.slopes("v", at).iloc[0], lines.loc["v"], rtol=0.03, atol=0.02)
+    assert_allclose(fit.contrast({"v": [1.0]}, at)[:3], lines.loc["v"], rtol=0.03, atol=0.02)
+    assert fit.predict_interval(stranger)["upper"].iloc[0] > band["upper"].iloc[0] + 1
+    responses = (fit.predict_interval(rows, kind="prediction") for rows in (at, stranger))
+    assert_frame_equal(*responses)
+    parts, rows = model.predict(table, type="terms"), table.drop(columns="b")
+    assert_allclose(model.predict(rows), model.fitted - parts["re(a:b)"])
+    assert_allclose(model.predict_interval(rows)["fit"], model.predict(rows))
+
+
+def test_response_plots_show_the_population(table):
+    pytest.importorskip("matplotlib")
+    fit = sg.fit("y ~ x + (1 | a)", table)
+    axes = fit.plot("x", scale="response").axes[0]
+    x, heights = max((line.get_data() for line in axes.lines), key=lambda own: len(set(own[1])))
+    band, drawn = fit.predict_interval({"x": x}), axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert_allclose(heights, band["fit"])
+    assert_allclose([drawn.min(), drawn.max()], [band["lower"].min(), band["upper"].max()])
+
+
+def test_an_uncentred_slope_is_called_confounded(table, model):
+    text = str(sg.fit("y ~ year + (year || a)", table.assign(year=table["v"] + 2000)))
+    assert "Centre year" in text and "no more than noise" not in text
+    assert "confounded" not in str(model)
