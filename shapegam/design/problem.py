@@ -94,13 +94,14 @@ class Tilt:
     """What integrating the random effects out does to the rows' losses, near the links `centre`.
 
     Each is multiplied by its `stretch` (n,) and its score gains `push` (1, n). The deviance gains
-    `rest` at the centre. See smoothing/marginal.py.
+    `rest` at the centre. `dispersion` was found with them. See smoothing/marginal.py.
     """
 
     centre: Array
     stretch: Array
     push: Array
     rest: float
+    dispersion: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -280,6 +281,8 @@ class Problem:
         """Pearson's estimate after `used` degrees of freedom; 1 if the family has none."""
         if not self.loss.has_dispersion:
             return 1.0
+        if self.tilt is not None:
+            return self.tilt.dispersion
         return max(self.pearson(eta) / max(self.nobs - used, 1.0), 1e-300)
 
     def pearson(self, eta: Array) -> float:

@@ -122,7 +122,9 @@ class Uncertainty:
         total = float(np.count_nonzero(estimate.beta) if estimate.penalty else free) + sum(edf)
         for j, shape in enumerate(estimate.pattern):
             edf[j] += 0 if shape == "zero" else len(problem.terms[j].columns)
-        scale = problem.dispersion(eta - problem.offset, total)
+        tilt = estimate.mixed_model.smoothed.program.problem.tilt if estimate.mixed_model else None
+        tilted = replace(problem, tilt=tilt) if tilt else problem
+        scale = tilted.dispersion(eta - problem.offset, total)
         scale = np.nan if self._saturated(total) else scale
         copies = problem.copies * ~self.certain
         loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)

@@ -55,24 +55,29 @@ class LevelsAlone:
 
 def _regressed(
     problem: Problem, sites: Working, reach: Array, scale: float, nodes: int
-) -> tuple[Working, Array]:
-    """New sites around the same links, whose sds are `reach`; and each row's deviance under them.
+) -> tuple[Working, Array, float]:
+    """New sites around the same links, whose sds are `reach`, and each row's deviance under them.
+
+    Last comes the mean of Pearson's statistic, which fitted levels would shrink in skewed rows.
 
     Quadrature takes the links' normal law, with one observation's own likelihood for its site.
     """
     loss, link, weights = problem.loss, sites.eta + problem.offset, problem.prior_weights
     rise, bend = (problem.per_copy(own) * reach for own in (sites.score, sites.weight[0] * reach))
-    centre, sums = weights * loss.unit_deviance(problem.y, link), np.zeros((5, *link.shape))
+    centre, sums = weights * loss.unit_deviance(problem.y, link), np.zeros((6, *link.shape))
     for x, share in zip(*special.roots_hermitenorm(nodes), strict=True):
         moved = link + x * reach
         excess = (weights * loss.unit_deviance(problem.y, moved) - centre) / 2
         mass = share * np.exp(-(excess + x * rise - x * x / 2 * bend) / scale)
-        pull = mass * loss.working(problem.y, moved, problem.weights)[1]
+        fisher, own = loss.working(problem.y, moved, problem.weights)
+        pull = mass * own
         lost = ~np.isfinite(pull)  # a mean that rounds to the end of its range
         mass[lost] = pull[lost] = 0.0
-        for total, part in zip(sums, (mass, x * mass, x * x * mass, pull, x * pull), strict=True):
+        for total, part in zip(sums, (mass, x * mass, x * x * mass, pull, x * pull), strict=False):
             total += part
-    mean, square, score, cross = sums[1:] / sums[0]
+        if loss.has_dispersion:
+            sums[5] += np.where(lost, 0.0, pull * own / fisher[0])
+    mean, square, score, cross, pearson = sums[1:] / sums[0]
     slope = (mean * score - cross) / np.maximum(square - mean**2, 1e-6)
     plain = Working.curved(problem, sites.eta)
     weight = np.maximum(slope / reach, 1e-3 * plain.weight[0] + 1e-100)
@@ -81,10 +86,10 @@ def _regressed(
     if problem.anchors is not None:  # whose rows stay as they are
         rows = problem.anchors.rows
         weight[:, rows], score[:, rows] = plain.weight[0][:, rows], plain.score[:, rows]
-    return Working(weight[None], score, sites.eta), deviance
+    return Working(weight[None], score, sites.eta), deviance, float(pearson.sum())
 
 
-def _tilted(problem: Problem, sites: Working, deviance: Array) -> Problem:
+def _tilted(problem: Problem, sites: Working, deviance: Array, scale: float) -> Problem:
     """The problem whose rows have the scores and curvatures of their sites."""
     link, y, loss = sites.eta + problem.offset, problem.y, problem.loss
     step = 1e-5 * (np.abs(link).mean() or 1.0)
@@ -97,7 +102,7 @@ def _tilted(problem: Problem, sites: Working, deviance: Array) -> Problem:
     if problem.anchors is not None:
         rows = problem.anchors.rows
         stretch[:, rows], push[:, rows], rest[:, rows] = 1.0, 0.0, 0.0
-    return replace(problem, tilt=Tilt(link, stretch[0], push, float(rest.sum())))
+    return replace(problem, tilt=Tilt(link, stretch[0], push, float(rest.sum()), scale))
 
 
 class _Mixer:
@@ -138,22 +143,19 @@ class _Propagation:
             Working.curved(program.problem, solution.eta),
             LevelsAlone(problem),
         )
-        self._scaled, self._nodes = problem.loss.has_dispersion, 0
+        self._given, self._scaled, self._nodes = program.problem, problem.loss.has_dispersion, 0
 
-    def _scale(self, problem: Problem, eta: Array, used: float) -> float:
-        return problem.dispersion(eta, used) if self._scaled else problem.unit_weight
-
-    def _renewed(self, old: Working, scale: float) -> tuple[Working, Array, Array]:
-        """The next sites, their deviances, and how far they moved in standard errors."""
+    def _renewed(self, old: Working, scale: float) -> tuple[Working, Array, float, Array]:
+        """What `_regressed` gives, and how far the sites moved in standard errors."""
         problem = self.solver.problem
         variances = np.maximum(self._levels.variances(problem, old.weight), 0.0)
         reach = np.sqrt(scale * variances) + 1e-6 * (np.abs(old.eta + problem.offset).mean() or 1.0)
         # The count never falls, so that the sites cannot alternate between two rules.
         self._nodes = max(self._nodes, 5 + 2 * int(np.fmin(4 * reach.max(), 13)))
-        new, deviance = _regressed(problem, old, reach, scale, self._nodes)
+        new, deviance, pearson = _regressed(problem, old, reach, scale, self._nodes)
         moves = np.append(new.score - old.score, reach * (new.weight - old.weight))
         noise = np.sqrt(scale * (self.start.weight[0, 0] + self.start.mean_weight / 10))
-        return new, deviance, moves / np.tile(noise, 2)
+        return new, deviance, pearson, moves / np.tile(noise, 2)
 
     @np.errstate(all="ignore")  # a wild step is refused
     def settle(
@@ -167,21 +169,22 @@ class _Propagation:
             point = Lifted(self.solver, ratios).on(sites)
             problem, used = point.problem, point.smoother.used
             eta = (self.solver.step(sites) if shaped else point.solution).eta
-            scale = scale or self._scale(problem, eta, used)
+            if not scale:
+                scale = self._given.dispersion(eta, used) if self._scaled else problem.unit_weight
             old = Working(sites.weight, sites.target - sites.weigh(eta), eta)
-            new, deviance, moves = self._renewed(old, scale)
+            new, deviance, pearson, moves = self._renewed(old, scale)
+            free = point.components.free
+            rescaling = np.log(pearson / free / scale) if self._scaled else 0.0
             information = point.components.information(self._scaled)
             step = point.newton(information, point.held_gradient(scale), ratios >= 0) * learn
             units = np.sqrt(np.abs(np.diag(information)) / 2) if units is None else units
-            change = np.append(moves, step * units)
+            change = np.r_[moves, step * units, rescaling * np.sqrt(free / 2)]
             if not np.isfinite(size := change @ change):
                 break
             if size < _SETTLED:
-                return _Settled(new, point, _tilted(problem, new, deviance), scale)
-            if self._scaled:
-                scale = self._scale(_tilted(problem, new, deviance), eta, used)
+                return _Settled(new, point, _tilted(problem, new, deviance, scale), scale)
             rows = np.log(new.weight), new.score, eta
-            result = np.concatenate([*map(np.ravel, rows), [np.log(scale)], ratios + step])
+            result = np.hstack([*map(np.ravel, rows), np.log(scale) + rescaling, ratios + step])
             mixed = mixer(result, change)
             logs, score, eta = mixed[: 3 * problem.n].reshape(3, 1, -1)
             sites = Working(np.exp(np.clip(logs, rows[0] - 2, rows[0] + 2)), score, eta)

@@ -28,9 +28,10 @@ def test_curves_are_not_shrunken(triples, term, smooth):
     assert_allclose(model.deviance, deviance)
 
 
-def test_a_gamma_has_its_intercept(triples):
+def test_a_gamma_has_its_intercept_and_dispersion(triples):
     model = sg.fit("size ~ x + (1 | g)", triples, family="gamma")
     assert_allclose(model.coef(), [0, 1], atol=0.06)
+    assert_allclose(model.dispersion, 1, rtol=0.08)
 
 
 def test_an_exact_curve_does_not_follow_the_tilt_over_a_run_of_zeros(triples):
