@@ -10,7 +10,12 @@ from shapegam.design.problem import Problem
 from shapegam.design.rebasing import orthonormalise
 from shapegam.fitting.estimate import Estimate, Options
 from shapegam.fitting.joint_trends import opposed_argument
-from shapegam.fitting.mixed import check_options, choose_beside_levels, unfitted_link
+from shapegam.fitting.mixed import (
+    check_options,
+    choose_beside_levels,
+    unfitted_link,
+    with_levels_of,
+)
 from shapegam.fitting.pairs import Pair, further_pairs, with_pairs
 from shapegam.fitting.smooth_model import SmoothModel, with_pattern
 from shapegam.fitting.trends import opposing_trend
@@ -100,7 +105,7 @@ def _fit_pattern(
 ) -> Estimate:
     terms = problem.terms
     if problem.random:
-        problem = problem.with_ridges_of(model.smoothed.program.problem)
+        problem = with_levels_of(problem, model)
     asked = ((j, terms[j].final_basis(s, model)) for j, s in enumerate(pattern) if s != "zero")
     bases = {j: basis for j, basis in asked if basis}
     smoothed = model.smoothed if model.needed or (problem.smooth and not bases) else None

@@ -11,6 +11,7 @@ from shapegam.design.rebasing import Rebased, orthonormalise
 from shapegam.fitting.thin_levels import Thin, find_thin, firm_anchors, loose_anchors
 from shapegam.noise.information import Information
 from shapegam.smoothing.gradients import gradient_ridge
+from shapegam.smoothing.marginal import integrated
 from shapegam.smoothing.tuning import Smoothed, fit_smooth
 from shapegam.solvers.backends import solve_natively
 from shapegam.terms.base import Basis, Term
@@ -120,6 +121,11 @@ class SmoothModel:
     @cached_property
     def smoothed(self) -> Smoothed:
         """The fit."""
+        return integrated(self.modal)
+
+    @cached_property
+    def modal(self) -> Smoothed:
+        """The same with any random effects at their joint mode, which is enough for a pilot."""
         self.needed = True
         return self._anchored or self._fit(self.rebased.problem)
 
