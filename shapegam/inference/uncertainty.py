@@ -118,8 +118,10 @@ class Uncertainty:
         total = float(np.count_nonzero(estimate.beta) if estimate.penalty else free) + sum(edf)
         for j, shape in enumerate(estimate.pattern):
             edf[j] += 0 if shape == "zero" else len(problem.terms[j].columns)
-        scale = problem.dispersion(eta - problem.offset, total)
-        scale = np.nan if self.problem.saturated(total) else scale
+        tilt = estimate.mixed_model.smoothed.program.problem.tilt if estimate.mixed_model else None
+        tilted = replace(problem, tilt=tilt) if tilt else problem
+        scale = tilted.dispersion(eta - problem.offset, total)
+        scale = np.nan if problem.saturated(total) else scale
         copies = problem.copies * ~self.certain
         loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)
         level = replace(problem.with_level_only(problem.has_intercept), terms=())
