@@ -22,3 +22,8 @@ def test_with_every_factor_sparse(seeds, monkeypatch):
     monkeypatch.setattr(builder, "SPARSE_COLUMNS", 1)
     monkeypatch.setattr(builder, "SPARSE_CELLS", 0)
     assert sum(map(sweep.check, seeds)) >= len(seeds) / 2
+
+
+def test_surfaces_pairs_options_and_random_effects():
+    seeds = [sweep.RICHER + k for k in (*range(1, 13), 24)]
+    assert sum(map(sweep.check, seeds)) >= len(seeds) / 2

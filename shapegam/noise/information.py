@@ -46,7 +46,10 @@ class Information:
         parts = np.zeros(len(self.table))
         if len(self.layout.bases):
             parts[self.face] = np.sum(self.smoother.inverse * self.smoother.gram, axis=1)
-        return [float(parts[self.layout.slots(b)].sum()) for b in range(len(self.layout.bases))]
+        edf = np.array([parts[self.layout.slots(b)].sum() for b in range(len(self.layout.bases))])
+        if self.solver.rules and edf.min() < 0:  # rules that tie two terms blur whose freedom it is
+            edf = np.maximum(edf, 0) * max(edf.sum(), 0) / (np.maximum(edf, 0).sum() or 1.0)
+        return edf.tolist()
 
     @cached_property
     def noise(self) -> Noise:

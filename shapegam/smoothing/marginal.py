@@ -15,6 +15,7 @@ from scipy import special
 from shapegam.design.layout import Layout
 from shapegam.design.problem import Problem, Tilt
 from shapegam.design.products import Reduced
+from shapegam.errors import SolverError
 from shapegam.smoothing.tuning import Smoothed
 from shapegam.smoothing.variances import Lifted, ratios_of
 from shapegam.solvers.irls import Working
@@ -166,7 +167,10 @@ class _Propagation:
         for _ in range(_MAX_STEPS):
             if not np.isfinite(sites.target).all():
                 break
-            point = Lifted(self.solver, ratios).on(sites)
+            try:
+                point = Lifted(self.solver, ratios).on(sites)
+            except SolverError:  # the sites' weights have run wild
+                break
             problem, used = point.problem, point.smoother.used
             eta = (self.solver.step(sites) if shaped else point.solution).eta
             if not scale:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from shapegam.errors import SolverError
 from shapegam.kernels import generators as gen
 from shapegam.kernels.inequalities import pushes
 from shapegam.support.arrays import Array
@@ -44,7 +45,10 @@ def minimise_within(
     `size` is the norm of the response.
     """
     used = np.flatnonzero(gen.in_use(table) & (np.diag(gram) > 0))
-    signs, inverse = table[used, gen.SIGN], invert(gram[np.ix_(used, used)])
+    try:
+        signs, inverse = table[used, gen.SIGN], invert(gram[np.ix_(used, used)])
+    except SolverError:  # wild weights leave only rounding; the fit then says that it stopped short
+        return size
     own = _over_generators(rules, table, start, used)
     signed, count = np.flatnonzero(signs), own.forms.shape[0]
     own = own.with_singles(sparse.diags_array(signs, format="csr")[signed])
