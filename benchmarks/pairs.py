@@ -46,7 +46,7 @@ def accuracy(which="report"):
     print_table([*rows, *({"table": name} | row.to_dict() for name, row in totals.items())])
 
 
-def speed(step="4"):
+def speed(step="5"):
     """One fold of every few tables."""
     rows = []
     for source, (job, *_) in list(pairable("report"))[:: int(step)]:
@@ -71,7 +71,7 @@ NOISES = {
 }
 
 
-def alarms(runs="200"):
+def alarms(runs="100"):
     """The share of runs in which an additive truth, in correlated columns, gets no pair."""
     rows = []
     for name, (family, sample) in NOISES.items():

@@ -88,13 +88,17 @@ class GridBasis(Knots):
     def effect(self, table: Array, values: Array, surface: Any = None) -> Any:
         return replace(self.grid, values=values)
 
+    @cached_property
+    def _kinds(self) -> surface_priors.Kinds:
+        return surface_priors.kinds(self.sides)
+
     def with_pilot(self, precision: Array, signal: float) -> Basis:
-        return self._with_prior(surface_priors.pilot_prior(self.sides, precision, signal), 1.0)
+        return self._with_prior(surface_priors.pilot_prior(self._kinds[0], precision, signal), 1.0)
 
     def with_learnt(
         self, precision: Array, moment: Array, excess: Array | None, dispersion: float
     ) -> Basis:
-        prior = surface_priors.learn_prior(self.sides, precision, moment)
+        prior = surface_priors.learn_prior(self._kinds, precision, moment)
         return self._with_prior(prior, dispersion)
 
     def directions(self) -> tuple[Array, Array]:

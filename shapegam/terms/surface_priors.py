@@ -6,6 +6,7 @@ point, which sends those of useless kinds towards zero. docs/surfaces.md gives t
 """
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from shapegam.terms.priors import Prior
 from shapegam.terms.warp import Warp
 
 _CLEAREST = 1e7
+Kinds = tuple[list[Array], Array]
 
 
 def _root(covariance: Array) -> Array:
@@ -36,7 +38,7 @@ def _curves(places: Array) -> list[Array]:
 def _slants(x: Array, z: Array) -> Iterator[Array]:
     """Roots of random functions of one slanting direction, as in a single-index model."""
     places = np.linspace(0, 1, len(x) + len(z))
-    curves = [_curves(places)[k] for k in tuned.SLANT_KINDS]
+    curves = itemgetter(*tuned.SLANT_KINDS)(_curves(places))
     for angle in np.radians(tuned.SLANTS):
         along = np.add.outer(np.cos(angle) * x, np.sin(angle) * z).ravel()
         cell, share = Side(places, places).cells((along - along.min()) / np.ptp(along))
@@ -44,7 +46,7 @@ def _slants(x: Array, z: Array) -> Iterator[Array]:
             yield root[cell] + share[:, None] * (root[cell + 1] - root[cell])
 
 
-def kinds(sides: Sequence[Side]) -> tuple[list[Array], Array]:
+def kinds(sides: Sequence[Side]) -> Kinds:
     """Each kind's root over the grid's increments, and whether it is intricate.
 
     None has a main effect that a host holds.
@@ -57,7 +59,8 @@ def kinds(sides: Sequence[Side]) -> tuple[list[Array], Array]:
     products += [(-1, k) for k in range(len(second))] if sides[1].host is None else []
     for curves, own in zip((first, second), scales, strict=True):
         curves.append(np.ones((len(own), 1)))
-    roots = [np.kron(first[i], second[j]) for i, j in products]
+    size = len(scales[0]) * len(scales[1])
+    roots = [np.einsum("ir,js->ijrs", first[i], second[j]).reshape(size, -1) for i, j in products]
     for root in _slants(*scales) if min(map(len, scales)) > 3 else ():
         table = root.reshape(*map(len, scales), -1)
         if sides[0].host is not None:
@@ -66,26 +69,25 @@ def kinds(sides: Sequence[Side]) -> tuple[list[Array], Array]:
             table = table - np.einsum("i,ijr->jr", sides[0].shares, table)
         roots.append(table.reshape(root.shape))
     intricate = [max(pair) > 1 for pair in products] + [True] * (len(roots) - len(products))
-    return [np.diff(root, axis=0) for root in roots], np.array(intricate)
+    return [root[1:] - root[:-1] for root in roots], np.array(intricate)
 
 
 def _covariance(roots: Sequence[Array], sizes: Array, precision: Array) -> Array:
     """With a trace of freedom in each value, so that the inverse is well conditioned."""
     root = np.hstack([np.sqrt(size) * each for size, each in zip(sizes, roots, strict=True)])
-    covariance, rises = root @ root.T, np.diff(np.eye(len(root) + 1), axis=0)
-    weight = np.vdot(precision, rises @ rises.T) / len(root)  # of the rows, in a typical value
-    floor = 1e-4 / weight + 1e-9 * covariance.trace() / len(root)
-    return covariance + floor * rises @ rises.T
+    covariance, size = root @ root.T, len(root)
+    white = 2 * np.eye(size) - np.eye(size, k=1) - np.eye(size, k=-1)  # white noise's increments
+    weight = np.vdot(precision, white) / size  # of the rows, in a typical value
+    return covariance + (1e-4 / weight + 1e-9 * covariance.trace() / size) * white
 
 
-def pilot_prior(sides: Sequence[Side], precision: Array, signal: float) -> Prior:
+def pilot_prior(roots: Sequence[Array], precision: Array, signal: float) -> Prior:
     """A prior that needs no data: every kind has the same small share of the signal."""
-    roots = kinds(sides)[0]
     sizes = np.array([signal / max(np.vdot(root, precision @ root), 1e-100) for root in roots])
     return Prior(np.zeros(len(precision)), _covariance(roots, sizes / len(roots), precision))
 
 
-def learn_prior(sides: Sequence[Side], precision: Array, moment: Array) -> Prior:
+def learn_prior(offered: Kinds, precision: Array, moment: Array) -> Prior:
     """The prior for the log likelihood moment'd - d'(precision)d / 2 of the increments d.
 
     The data are y = Wd + white noise, with the covariance C = I + sum of size_k A_k. An intricate
@@ -93,7 +95,7 @@ def learn_prior(sides: Sequence[Side], precision: Array, moment: Array) -> Prior
     the data do not ask for is yet not ruled out, so the covariance gives each some more. The mean
     is then set so that the fit stays that of the likeliest sizes.
     """
-    (roots, intricate), (spectrum, axes) = kinds(sides), np.linalg.eigh(precision)
+    (roots, intricate), (spectrum, axes) = offered, np.linalg.eigh(precision)
     kept = spectrum >= 1e-7 * spectrum[-1]  # cells without rows hold only rounding
     whiten = (axes[:, kept] * np.sqrt(spectrum[kept])).T
     y = whiten @ moment / spectrum[kept]
@@ -101,7 +103,9 @@ def learn_prior(sides: Sequence[Side], precision: Array, moment: Array) -> Prior
     dimming = min(1.0, _CLEAREST / max(y @ y, 1.0))
     y, whiten = y * dimming**0.5, whiten * dimming**0.5
     seen = [whiten @ root for root in roots]
-    parts, eye = np.array([(each @ each.T).ravel() for each in seen]), np.eye(len(y))
+    parts, eye = np.empty((len(seen), len(y) ** 2)), np.eye(len(y))
+    for part, each in zip(parts, seen, strict=True):
+        np.matmul(each, each.T, out=part.reshape(eye.shape))
     whole = np.hstack(seen)
     starts = np.cumsum([0, *(root.shape[1] for root in roots[:-1])])
     reach = parts[:, :: len(y) + 1].sum(axis=1)
