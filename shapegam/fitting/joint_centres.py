@@ -11,9 +11,9 @@ import numpy as np
 
 from shapegam.design.problem import Problem
 from shapegam.fitting.smooth_model import SmoothModel
-from shapegam.noise.covariance import Covariances
 from shapegam.noise.information import Information
 from shapegam.noise.term_noise import curve_scales
+from shapegam.smoothing.covariance import Covariances
 from shapegam.solvers.program import Solution
 from shapegam.support.arrays import Array
 from shapegam.support.cholesky import square_root

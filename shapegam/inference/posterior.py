@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from shapegam.noise.covariance import Errors
 from shapegam.noise.verdict import Verdict
+from shapegam.smoothing.covariance import Errors
 from shapegam.support.arrays import Array, Sparse, block_diagonal, spans
 from shapegam.support.cholesky import resolved, square_root
 from shapegam.terms.effect import Effect

@@ -22,11 +22,11 @@ from shapegam.inference.random_effects import doubt_errors, spreads, variance_te
 from shapegam.inference.significance import TermTest
 from shapegam.inference.spread import Scatter, learn_scatter
 from shapegam.noise.added_terms import AddedTerms
-from shapegam.noise.covariance import Covariances
 from shapegam.noise.information import Information
 from shapegam.noise.term_noise import curve_scales
 from shapegam.noise.variance import Noise
 from shapegam.noise.verdict import with_cov_type
+from shapegam.smoothing.covariance import Covariances
 from shapegam.support.arrays import Array, spans
 from shapegam.support.runtime import computing
 

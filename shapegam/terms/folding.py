@@ -15,6 +15,7 @@ from shapegam.kernels.active_set import minimise_each
 from shapegam.kernels.folds import soft_maxima
 from shapegam.kernels.inequalities import pushes
 from shapegam.support.arrays import Array
+from shapegam.support.cholesky import square_root
 from shapegam.support.runtime import across_cores
 from shapegam.terms.folds import Folds, Pool
 from shapegam.terms.region import Region
@@ -140,7 +141,9 @@ class Folding:
     def __init__(self, yardstick: Yardstick, centre: Array, root: Array) -> None:
         # The seed is fixed, so that the folds are the same whatever draws are asked for.
         rng, self._yardstick = np.random.default_rng(0), yardstick
-        noise = np.diff(root, axis=0) @ rng.standard_normal((root.shape[1], tuned.FOLD_TRIALS))
+        # A root of the increments' own makes them the same however the other terms are stated, too.
+        rises = square_root(np.diff(root, axis=0) @ np.diff(root, axis=0).T)
+        noise = rises @ rng.standard_normal((rises.shape[1], tuned.FOLD_TRIALS))
         self._centre = yardstick.of_rises @ np.diff(centre)
         trials = self._centre + (yardstick.of_rises @ noise).T
         self._pool = yardstick.choose(self._centre, trials, rng)
