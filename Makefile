@@ -47,7 +47,7 @@ peers: .peers/python .peers/r
 
 .peers/r:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \
-		r-scam r-mgcv r-mass r-jsonlite r-lme4
+		r-scam r-mgcv r-mass r-jsonlite r-lme4 r-survival r-qgam r-quantreg
 
 .venv-lowest/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest
