@@ -87,7 +87,8 @@ def fit(
         A pandas, polars or Arrow table, a dict of columns or a list of records. It is only read.
     family
         "gaussian", "binomial", "poisson", "multinomial", "gamma", "tweedie",
-        "negative_binomial", or a statsmodels family with its link.
+        "negative_binomial", "cox" for a `Surv(time, event)` response, or a statsmodels family
+        with its link.
     weights
         Prior weights as in R's glm: a column name or an array. 0 deletes a row.
     freq_weights
@@ -108,7 +109,8 @@ def fit(
     missing
         "drop" incomplete rows, "raise", or "level": a missing predictor gets a coefficient.
     event
-        The class of a binomial response that is modelled; by default the last.
+        The class of a binomial response that is modelled; by default the last. For "cox", the
+        code of an event, if it is not 1 (or 2 in R's coding); any other counts as censored.
     cov_type, groups
         The noise that selection, smoothing, intervals and tests allow for. None is the model's
         own variance unless the data clearly contradict it, and then a robust one. "nonrobust" is

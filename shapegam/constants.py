@@ -47,6 +47,9 @@ HARMLESS_NARROWING = 1.2  # of the draws by projection; it costs no coverage
 FOLD_STRETCH, MOST_STRETCH = 0.8, 2.5  # the power of any more that they are stretched by; its cap
 FOLD_SHARPNESS = 2.0, 30.0  # per sd of the arguments: from nearly a bowl to nearly a kink
 
+# Pools of event times in the curvature of a Cox model with curves or random effects.
+POOLED_TIMES = 256
+
 # Ridges.
 SEPARATION_SPREAD = 4.0  # prior sd of a line on separable data, in links per sd of its column
 WIDEST_LEVELS = 50.0  # a random effect's sd in links, at which its levels count as separable
@@ -86,6 +89,7 @@ LEAST_TAIL = 4  # rows beyond a stored quantile; fewer say little of a tail, and
 # When the user is told.
 WEAK_MARGIN = 4.0  # deviance / dispersion: odds of about 7 to 1
 TWIN_CORRELATION = 0.98  # above it, the choice between two predictors is fragile
+DRIFT_ALARM = 0.05  # the chance that some proportional hazard is said to change over time
 SCARCE_DF = 4.5  # with less, an absent term may be merely undecided
 STRONG_TREND = 3.5  # standard errors, against a given shape
 MOST_DOMINANT, OUTLIER_RATE = 5, 1e-4  # rows that are named; the chance that honest noise has one

@@ -7,9 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
+from shapegam.constants import POOLED_TIMES
+from shapegam.design.coupling import Coupling
 from shapegam.design.predictor import dense_places, linear_predictor, parametric_matrix
 from shapegam.errors import InputError
 from shapegam.losses import Loss
+from shapegam.losses.risk_sets import Hazards, RiskSets
 from shapegam.support.arrays import Array
 from shapegam.terms.base import Term
 from shapegam.terms.effect import Effect
@@ -17,6 +20,7 @@ from shapegam.terms.factor import Factor
 
 MAX_WRITTEN_OUT = 50_000_000  # rows
 MAX_CELLS = 400_000_000
+_COUPLED_CELLS = 2**24  # event times by coefficients
 
 
 def check_cells(columns: int, rows: int, advice: str = "Use fewer levels or interactions") -> None:
@@ -127,6 +131,7 @@ class Problem:
     groupings: Groupings | None = None
     anchors: Anchors | None = None  # part of `deviance` and `working`
     tilt: Tilt | None = None  # likewise
+    risk: RiskSets | None = None  # of a timed loss; the intercept then means nothing
 
     @property
     def n(self) -> int:
@@ -249,8 +254,36 @@ class Problem:
         """The linear predictor on these rows, without the offset."""
         return linear_predictor(beta, self.columns, self.factors, fitted)
 
+    def hazards(self, eta: Array) -> Hazards:
+        """The risk sets at such a linear predictor."""
+        assert self.risk is not None
+        return Hazards(self.risk, (eta + self.offset)[0], self.weights, self.copies)
+
+    def row_links(self, eta: Array) -> Array:
+        """The links at which the loss sees each row by itself: with the offset and any baseline."""
+        if self.risk is None:
+            return eta + self.offset
+        hazards = self.hazards(eta)
+        return eta + self.offset - hazards.top + np.log(hazards.exposure + 1e-200)
+
+    def coupling(self, eta: Array) -> Coupling | None:
+        """What the curvature lacks of the weights of `working`, where rows share risk sets."""
+        if self.risk is None:
+            return None
+        most = _COUPLED_CELLS // (self.width + 32 * len(self.terms) + 1)
+        if self.factors:  # whose elimination costs the square of the lesser of levels and pools
+            levels = self.factors[-1].width
+            most = min(
+                most, max(_COUPLED_CELLS // levels**2, int((_COUPLED_CELLS / levels) ** 0.5))
+            )
+        # Without late entry, a risk set differs from the next only by the few rows that leave.
+        nested = self.risk.entry is None and (self.terms or self.factors)
+        return Coupling(self.hazards(eta), min(most, POOLED_TIMES) if nested else most)
+
     def deviance(self, eta: Array) -> float:
         """The deviance of such a linear predictor."""
+        if self.risk is not None:
+            return self.hazards(eta).deviance
         link, anchors = eta + self.offset, self.anchors
         total = self.loss.deviance(self.y, link, self.counted)
         if anchors is not None:
@@ -261,10 +294,12 @@ class Problem:
 
     def unit_deviance(self, eta: Array) -> Array:
         """The same for each row, at weight one."""
-        return self.loss.unit_deviance(self.y, eta + self.offset)
+        return self.loss.unit_deviance(self.y, self.row_links(eta))
 
     def working(self, eta: Array) -> tuple[Array, Array]:
         """Fisher weights (K, K, n) and score (K, n) at such a linear predictor."""
+        if self.risk is not None:
+            return self.hazards(eta).working()
         link = eta + self.offset
         weight, score = self.loss.working(self.y, link, self.counted)
         if self.anchors is not None:
@@ -341,6 +376,7 @@ class Problem:
             groupings=None if self.groupings is None else self.groupings.take(rows),
             anchors=None,
             tilt=None,
+            risk=None if self.risk is None else self.risk.take(rows),
         )
 
     def take_single(self, rows: Array) -> "Problem":

@@ -37,17 +37,22 @@ def dense_products(left: Array, lefts: Any, right: Array, rights: Any, weight: A
 
 @dataclass(eq=False)
 class Products:
-    """B'WB (p, p), B't (p,), Z'WB (K, L, p), Z'WZ (L, K, K) and Z't (K, L). Sets of rows add up."""
+    """B'WB (p, p), B't (p,), Z'WB (K, L, p), Z'WZ (L, K, K) and Z't (K, L). Sets of rows add up.
+
+    Under a `Coupling` U, the levels' own products are `own` less C'C, for `coupled` C = UZ.
+    """
 
     gram: Array
     moment: Array
     crossed: Array
     own: Array
     pulled: Array
+    coupled: Array | None = None
 
     def __iadd__(self, other: "Products") -> "Products":
         for name, mine in vars(self).items():
-            mine += getattr(other, name)
+            if mine is not None:
+                mine += getattr(other, name)
         return self
 
 
@@ -62,6 +67,7 @@ class Reduced:
         self.whole_gram, self.gram, self.moment = whole.gram, whole.gram, whole.moment
         self.inverse, self.pull, self._alone = whole.own, whole.crossed, whole.pulled
         self.own, self.ridge, self.gain, self.edf = whole.own, whole.own, 0.0, 0.0
+        self._log_coupled = 0.0
         if len(whole.own):
             padding = ridge + 1e-14 * np.einsum("lkk->l", whole.own) + 1e-200
             self.ridge = padding[:, None, None] * np.eye(len(self.pull))
@@ -73,7 +79,29 @@ class Reduced:
             self.pull, self._alone = _times(root, crossed), _times(root, pulled)
             self.gram = whole.gram - (1 - trace) * _summed(crossed, crossed)
             self.moment = whole.moment - _summed(crossed, pulled)
-            self.edf = float(np.vdot(whole.own, self.inverse))
+            if whole.coupled is not None:
+                self._couple(whole, root[:, 0, 0], trace)
+            self.edf = float(np.vdot(self.own, self.inverse))
+
+    def _couple(self, whole: Products, root: Array, trace: float) -> None:
+        """By Woodbury's identity, the levels' inverse gains E'E. `inverse` keeps its diagonal."""
+        assert whole.coupled is not None
+        _, sizes, axes = np.linalg.svd(whole.coupled * root, full_matrices=False)
+        left = np.maximum(1 - sizes**2, _TRACE)
+        more = axes * root * (sizes / np.sqrt(left))[:, None]
+        crossed, pulled = more @ whole.crossed[0], more @ whole.pulled[0]
+        self.pull, self._alone = self.pull + more.T @ crossed, self._alone + more.T @ pulled
+        self.gram = self.gram - (1 - trace) * crossed.T @ crossed
+        self.moment, self.gain = self.moment - crossed.T @ pulled, self.gain + pulled @ pulled / 2
+        growth = np.sum((more / root) ** 2, axis=0)[:, None, None]
+        self.inverse = self.inverse * (1 + growth)
+        self.own = np.maximum(whole.own - growth * self.ridge, 0.0) / (1 + growth)
+        self._log_coupled = float(np.log(left).sum() + np.log1p(growth).sum())
+
+    @property
+    def log_determinant(self) -> float:
+        """That of the levels' penalised products, for one linear predictor."""
+        return self._log_coupled - float(np.log(self.inverse).sum())
 
     def levels(self, values: Array) -> Array:
         """u (K, L) at these values of the slots."""

@@ -42,6 +42,8 @@ class Rebased:
             mapped = self.back.shape[1]
             old = beta[:, :mapped] @ self.back.T
             old[:, self.places[mapped : beta.shape[1]]] += beta[:, mapped:]
+        if self.problem.loss.timed:  # whose link is zero at the columns' means
+            old[:, :1] = 0.0
         old[:, :1] -= (old @ self.means)[:, None]
         return old
 
@@ -72,6 +74,7 @@ def _levelled(old: Problem, new: Problem, places: Array, back: Array, means: Arr
     """Move a constant that suits the response, or the columns' nearest one, to the offset."""
     share, unit = old.weights / old.total_weight, np.eye(1, old.width) * old.has_intercept
     overall = old.loss.start((old.y @ share)[:, None]) - (old.offset @ share)[:, None]
+    overall *= not old.loss.timed
     rebased, constant = Rebased(new, places, back, means, unit), np.ones(1)
     if back.ndim == 2 and not old.has_intercept:
         nearest = np.zeros((1, new.width))
@@ -106,6 +109,8 @@ def orthonormalise(problem: Problem) -> Rebased:
     (centred, means), share = _centred(problem), problem.weights / problem.total_weight
     columns, mix, kept = _orthonormal(centred, share, problem.has_intercept)
     new, places = replace(problem, columns=columns), problem.places[kept]
+    if problem.risk is not None and len(idle := places[_unseen_in_risk_sets(new)]):
+        return orthonormalise(problem.without_columns(set(idle.tolist())))
     within = np.zeros((len(centred), 0))
     live, fixed = np.ones(problem.width, dtype=bool), [f for f in problem.factors if not f.ridge]
     if fixed:
@@ -134,6 +139,21 @@ def orthonormalise(problem: Problem) -> Rebased:
     back[places[mapped:][: within.shape[1]], :dense] = -within.T @ mix
     back[places[dense:mapped], np.arange(dense, mapped)] = 1.0
     return _levelled(problem, new, places, back, means)
+
+
+def _unseen_in_risk_sets(problem: Problem) -> Array:
+    """Which orthonormal columns the earlier ones give within every risk set, as a stratum's do."""
+    if len(problem.columns) < 2:
+        return np.zeros(len(problem.columns), bool)
+    plain = replace(problem, factors=(), terms=(), offset=0 * problem.offset)
+    coupling = plain.coupling(plain.offset)
+    assert coupling is not None
+    weight = coupling.hazards.working()[0]
+    gram = Layout(plain, (), ()).rows.products(weight, plain.y, coupling).gram
+    spectrum, axes = np.linalg.eigh(gram / (weight.sum() or 1.0))
+    root = (axes * np.sqrt(np.where(spectrum > _SEEN, spectrum, 0.0))).T
+    root *= np.sum(root**2, axis=0) > _SEEN
+    return ~np.isin(np.arange(len(root)), [0, *_independent(root)])
 
 
 def _orthonormal(columns: Array, share: Array, intercept: bool) -> tuple[Array, Array, Array]:

@@ -7,8 +7,10 @@ from operator import iadd
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from shapegam.design.problem import Problem
+from shapegam.design.coupling import Coupling
+from shapegam.design.problem import Problem, check_cells
 from shapegam.design.products import Products, Reduced, dense_products
 from shapegam.kernels import hats
 from shapegam.support.arrays import Array
@@ -39,7 +41,7 @@ class RowSource:
     def _over_parts(self, work: Callable[[int, int], Any], gather: Any = list) -> Any:
         return across_cores(lambda ends: work(*ends), self._parts, self.problem.n, gather)
 
-    def products(self, weight: Array, target: Array) -> Products:
+    def products(self, weight: Array, target: Array, coupling: Coupling | None = None) -> Products:
         """The cross-products under weights (K, K, n), with a weighted response (K, n)."""
         known = self._dense if self._dense and self._dense[0] is weight else None
         accumulate = partial(self._accumulate, weight, target, known is None)
@@ -48,6 +50,20 @@ class RowSource:
             self._dense_block(total.gram)[:] = known[1]
         elif len(self.problem.columns) > 1:
             self._dense = weight, self._dense_block(total.gram).copy()
+        return total if coupling is None else self._coupled(total, coupling)
+
+    def _coupled(self, total: Products, coupling: Coupling) -> Products:
+        slots = coupling.of_sums(lambda rows, *groups: self.group_sums(rows[None], *groups))
+        total.gram -= slots.T @ slots
+        if factor := self.factor:
+
+            def level_sums(rows: Array, groups: Array, count: int) -> Array:
+                check_cells(factor.width, count, "Use fewer strata beside a random effect")
+                cells = rows * factor.sizes, (groups, factor.codes)
+                return sparse.coo_array(cells, (count, factor.width)).toarray()
+
+            total.coupled = coupling.of_sums(level_sums)
+            total.crossed -= total.coupled.T @ slots
         return total
 
     def _dense_block(self, gram: Array) -> Array:
@@ -116,10 +132,8 @@ class RowSource:
             result += factor.sizes * (factor.times(own) - 2 * crossed)
         return result
 
-    def cluster_sums(self, rows: Array) -> Array:
-        """B'(rows) within each cluster, (clusters, slots), for rows (K, n)."""
-        groups, n = self.problem.groups, self.problem.n
-        assert groups is not None
-        sums = np.zeros((groups.max() + 1, self.start[-1] + 1))
+    def group_sums(self, rows: Array, groups: Array, count: int) -> Array:
+        """B'(rows) within each group, (count, slots), for rows (K, n)."""
+        sums, n = np.zeros((count, self.start[-1] + 1)), self.problem.n
         hats.group_sums(self._design, rows, np.ones(n), groups, sums, 0, n)
         return sums[:, :-1]

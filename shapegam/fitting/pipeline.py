@@ -138,7 +138,7 @@ def _fit_pattern(
     used -= sum(f.width - f.leverages(problem.weights).sum() for f in problem.random)
     settled = (replace(term, menu=(shape,)) for term, shape in zip(terms, pattern, strict=True))
     present = with_pattern(replace(problem, terms=tuple(settled)), pattern)
-    eta = eta + rebased.problem.offset
+    eta = eta + rebased.problem.offset - (solution.beta[0, 0] if problem.loss.timed else 0.0)
     return Estimate.of_solution(
         solution,
         rebased,

@@ -61,7 +61,7 @@ def _has_an_edge(problem: Problem) -> bool:
 
 def find_thin(problem: Problem, dropped: set[int]) -> list[Thin]:
     """The thin levels, bar those of factors whose columns are `dropped`."""
-    if problem.groupings is None:
+    if problem.groupings is None or problem.loss.timed:  # whose links have no level to anchor
         return []
     edged, y, classes = _has_an_edge(problem), problem.y, problem.loss.categorical
     groupings = [g for g in problem.groupings.listed(not edged) if g.first not in dropped]

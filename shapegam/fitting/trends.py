@@ -15,7 +15,7 @@ def opposing_trend(problem: Problem, eta: Array, basis: Basis, curve: Effect) ->
     """The word for a residual trend that outweighs the curve and breaks its shape, if any."""
     axis, k, shape = basis.term.axis, basis.term.output, basis.shape
     rows = slice(None, None, 1 + problem.n // _ROWS)
-    link = eta[:, rows] + problem.offset[:, rows]
+    link = problem.row_links(eta)[:, rows]
     weight, score = problem.loss.working(problem.y[:, rows], link, problem.weights[rows])
     by = 1.0 if axis.by is None else axis.by[rows]
     weight, score, x = weight[k, k] * by * by, score[k] * by, axis.x[rows]

@@ -15,6 +15,7 @@ from shapegam.formula import surfaces
 from shapegam.formula.builder import Builder
 from shapegam.formula.curve_options import refuse_under_a_penalty
 from shapegam.formula.expressions import Expression, label_of, untrained
+from shapegam.formula.follow_up import check_family, read_follow_up
 from shapegam.formula.groupings import FormulaGroupings
 from shapegam.formula.random_terms import check_random
 from shapegam.formula.response import read_response, read_trials, read_weights
@@ -83,6 +84,12 @@ def build_frame(
     vectors = {"weights": weights, "freq_weights": freq_weights, "groups": groups}
     named = {name for name in (*vectors.values(), *reserved) if isinstance(name, str)}
     parsed = parse(formula, whole, scope, named)
+    check_family(family, parsed.times, parsed.strata)
+    if family.timed and penalised:
+        raise InputError(
+            f"path() and cross_validate() do not take family={family.name!r}. "
+            "Use fit(), where auto(.) chooses the terms."
+        )
     if all_open:
         parsed.open_main_effects()
     _refuse_idle_options(parsed, smooth, penalised)
@@ -105,13 +112,20 @@ def build_frame(
     used, gaps = _mask(whole, expressions, rules, missing, lacking, weighted, parsed.response)
     table, repeats = whole.take(used), None if freq_weights is None else counts[used]
 
-    trained, contrasted = train(expressions[parsed.response], table, repeats)
-    levels = contrasted and contrasted.levels
-    has_weights = weights is not None or trials is not None
-    response, y, classes = read_response(trained, levels, table, family, event, has_weights)
+    follow_up, classes = None, tuple[Any, ...]()
+    if family.timed:
+        atoms = parsed.times, parsed.response, parsed.strata
+        response, follow_up = read_follow_up(atoms, expressions, whole, table, repeats, event)
+        y = response.encode(table)
+    else:
+        trained, contrasted = train(expressions[parsed.response], table, repeats)
+        levels = contrasted and contrasted.levels
+        has_weights = weights is not None or trials is not None
+        response, y, classes = read_response(trained, levels, table, family, event, has_weights)
     builder = Builder(parsed, table, expressions, rules, prior[used], repeats)
     modelled = classes[:-1] if family.name == "multinomial" else ()
-    fields = builder.plan(modelled, smooth, dense=penalised or all_open)
+    fields = builder.plan(modelled, smooth, dense=penalised or all_open or family.timed)
+    fields["follow_up"] = follow_up
     fields |= {key: given if isinstance(given, str) else None for key, given in vectors.items()}
     fields["unnamed"] = tuple(key for key, v in vectors.items() if not isinstance(v, str | None))
     spec = Spec(formula, response, classes, modelled, trials=trials, lacking=gaps, **fields)
@@ -121,7 +135,7 @@ def build_frame(
     clusters = None if clusters is None else clusters[used]
     problem = rows.problem(y, prior[used], family, clusters, repeats)
     problem = replace(problem, groupings=FormulaGroupings(spec, builder.values, slice(None)))
-    problem = mark_tally(problem, table, spec.response.expression.columns)
+    problem = _with_table(problem, spec, table)
     check_random(spec, problem, penalised or all_open)
     incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
     dropped = incomplete, int((~weighted).sum())
@@ -136,6 +150,7 @@ def frame_for(spec: Spec, family: Loss, data: Any) -> Frame:
     if spec.trials is not None:
         prior = prior * read_trials(spec.trials, whole, family, None)
     needed = [feature for feature in (spec.response, *spec.features) if feature.fill is None]
+    needed += [*spec.follow_up.times, *spec.follow_up.strata] if spec.follow_up else []
     complete = np.logical_and.reduce([feature.expression.known(whole) for feature in needed])
     used = complete & (prior * counts > 0)
     table = whole.take(used)
@@ -143,9 +158,16 @@ def frame_for(spec: Spec, family: Loss, data: Any) -> Frame:
     rows = Rows(spec, table.n, table, {})
     repeats = None if spec.freq_weights is None else counts[used]
     problem = rows.problem(spec.response.encode(table), prior[used], family, clusters, repeats)
-    problem = mark_tally(problem, table, spec.response.expression.columns)
+    problem = _with_table(problem, spec, table)
     dropped = int((~complete).sum()), int((complete & ~used).sum())
     return Frame(spec, problem, rows, table.index, used, *dropped)
+
+
+def _with_table(problem: Problem, spec: Spec, table: Table) -> Problem:
+    """The problem with what its response needs from other columns."""
+    if spec.follow_up is not None:
+        return replace(problem, risk=spec.follow_up.risk_sets(table, problem.y[0] > 0))
+    return mark_tally(problem, table, spec.response.expression.columns)
 
 
 def _refuse_idle_options(parsed: Parsed, smooth: bool, penalised: bool) -> None:
@@ -172,7 +194,8 @@ def _missing_rules(parsed: Parsed, missing: str) -> dict[Atom, str]:
         rules |= dict.fromkeys(request.arguments, request.options.get("missing", missing))
         if request.by:
             rules.setdefault(request.by, missing)
-    return rules | dict.fromkeys([parsed.response, *parsed.offsets], strict)
+    needed = parsed.response, *parsed.offsets, *parsed.times, *parsed.strata
+    return rules | dict.fromkeys(needed, strict)
 
 
 def _mask(

@@ -22,7 +22,7 @@ def read_response(
     """The response's feature, its numbers, and its classes if it has any."""
     column, label = expression.evaluate(table), f"The response {expression.label}"
     if event is not None and family.name != "binomial":
-        raise InputError(f"event={event!r} is for family='binomial', not {family.name!r}.")
+        raise InputError(f"event={event!r} is for family='binomial' or 'cox', not {family.name!r}.")
     if column.values.ndim > 1:
         raise InputError(f"{label} has several columns; give one, or cbind(successes, failures).")
     named = column.has_levels or event is not None or levels is not None

@@ -8,6 +8,7 @@ import numpy as np
 
 from shapegam.formula.expressions import Expression
 from shapegam.formula.features import Feature
+from shapegam.formula.follow_up import FollowUp
 from shapegam.support.arrays import Array, spans
 
 
@@ -94,6 +95,7 @@ class Spec:
     trials: Expression | None
     lacking: tuple[tuple[str, int], ...]
     unnamed: tuple[str, ...]
+    follow_up: FollowUp | None = None  # of a Surv() response, whose event is `response`
 
     @cached_property
     def names(self) -> list[str]:
@@ -146,5 +148,5 @@ class Spec:
         """The (K, n) response from the response feature's numbers."""
         if self.response.kind != "factor":
             return np.array(values[None])
-        modelled = self.outputs or self.classes[-1:]
+        modelled = (self.follow_up.event,) if self.follow_up else self.outputs or self.classes[-1:]
         return np.array([values == self.response.levels.index(name) for name in modelled], float)

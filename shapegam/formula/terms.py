@@ -12,6 +12,7 @@ from shapegam.errors import FormulaError, InputError, check_choice, listing, sug
 from shapegam.formula import surfaces
 from shapegam.formula.curve_options import CURVE_OPTIONS, check_curve_options
 from shapegam.formula.expressions import label_of, untrained
+from shapegam.formula.follow_up import read_strata, read_surv
 from shapegam.formula.random_terms import RandomRequest, distinct, for_dot, read_random
 from shapegam.formula.syntax import Atom, Parser, Term, Token, tokenise
 from shapegam.formula.table import Table
@@ -51,6 +52,8 @@ class Parsed:
     response_label: str = ""
     most_pairs: int = 0
     random: list[RandomRequest] = field(default_factory=list)
+    times: list[Atom] = field(default_factory=list)  # of a Surv() response
+    strata: list[Atom] = field(default_factory=list)
 
     def open_main_effects(self) -> None:
         """Turn each plain term of one atom into an `auto` term; `C()` factors stay as they are."""
@@ -63,7 +66,7 @@ class Parsed:
 
 def _own_terms() -> set[str]:
     """The functions that make a term by themselves."""
-    return {*list(SHAPES)[2:], *MENUS, *TERMS, "offset", "te", "pairs", "re"}
+    return {*list(SHAPES)[2:], *MENUS, *TERMS, "offset", "te", "pairs", "re", "strata"}
 
 
 def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[str]) -> Parsed:
@@ -80,6 +83,9 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
     own_terms = _own_terms()
     for term in terms:
         special = [atom for atom in term if atom.function in own_terms]
+        if any(atom.function == "strata" for atom in special):
+            parsed.strata += [atom for atom in read_strata(term) if atom not in parsed.strata]
+            continue
         if special and len(term) > 1:
             raise FormulaError(
                 f"{':'.join(map(label_of, term))}: {special[0].function}() cannot be part of an "
@@ -98,6 +104,10 @@ def parse(formula: str, table: Table, scope: Mapping[str, Any], reserved: set[st
             parsed.most_pairs = surfaces.most_pairs(term[0], table, scope)
         else:
             parsed.requests += _requests(term[0], dot, table, scope)
+    if response.function == "Surv":
+        # A hazard ratio has no level, so factors are coded as beside an intercept, as in R.
+        (parsed.times, parsed.response), parsed.intercept = read_surv(response), True
+        _refuse_repeats(replace(parsed, response=parsed.times[-1]))
     _refuse_repeats(parsed)
     if response.function == "cbind":
         parsed.response_label = label_of(response)

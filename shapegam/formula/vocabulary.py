@@ -134,6 +134,10 @@ SETS_MISSING = {"where", "mask", "replace", "nan", "map"}
 # R's words that have another spelling here.
 ADVICE = {
     "cbind": "It makes a binomial response, as in 'cbind(successes, failures) ~ x'.",
+    "cluster": "Pass cov_type='cluster', groups='id' to fit().",
+    "frailty": "Write (1 | id).",
+    "tt": "Split each row into start-stop rows, and add the covariate's value in each.",
+    "Surv": "It makes a response for family='cox', as in 'Surv(time, died) ~ x'.",
     "cut": "Write pd.cut(x, [0, 10, 20]), with pandas imported as pd.",
     "interaction": "Write a:b.",
     "ti": "Write te(x, z) beside s(x) and s(z); it is then the pure interaction.",

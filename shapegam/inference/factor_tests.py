@@ -88,9 +88,9 @@ class _Restricted:
     def _step(self, score: Array, eta: Array, pull: Array | float) -> tuple[Array, ...]:
         """The generators' coefficients, the parametric ones, and their linear predictor."""
         info, table = self.info, self.info.table.copy()
-        working = Working(info.system.working.weight, score, eta)
+        working = replace(info.system.working, score=score, eta=eta)
         ridges = info.problem.ridges[info.layout.rows.width :]
-        net = Reduced(info.layout.rows.products(working.weight, working.target), ridges)
+        net = Reduced(working.products(info.layout.rows), ridges)
         moment = info.to_values.T @ net.moment + pull
         table[info.used, gen.COEF] = self._bread @ moment[info.used]
         return table[:, gen.COEF], *info.solver.fitted(table, net)[1:]

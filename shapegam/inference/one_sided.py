@@ -34,7 +34,7 @@ def knot_rows(info: Information, b: int) -> Array | None:
         or (by is not None and (by * by != by).any())
     ):
         return None
-    eta = info.solution.eta + problem.offset
+    eta = problem.row_links(info.solution.eta)
     rivals = np.logaddexp.reduce(np.delete(eta, term.output, axis=0), initial=0.0)
     eta = eta[term.output] - rivals  # a class's log odds against all the others
     fisher = info.noise.weight[term.output] + 1e-200 * problem.weights

@@ -16,6 +16,7 @@ from shapegam.fitting.estimate import Estimate
 from shapegam.fitting.smooth_model import SmoothModel
 from shapegam.inference import significance
 from shapegam.inference.factor_tests import FactorTest, Hypothesis, factor_tests
+from shapegam.inference.hazard_checks import HazardChecks
 from shapegam.inference.one_sided import knot_rows
 from shapegam.inference.posterior import Posterior, compacted, differenced, slot_errors
 from shapegam.inference.random_effects import doubt_errors, spreads, variance_tests
@@ -58,6 +59,7 @@ class Stored:
     factors: tuple[FactorTest, ...]
     scatter: Scatter | None = None
     variance_tests: tuple[float, ...] = ()
+    hazards: HazardChecks | None = None
 
 
 def _ranges(problem: Problem) -> Array:
@@ -114,7 +116,8 @@ class Uncertainty:
             else:
                 edf[j] = estimate.effects[j].dimension(problem.terms[j].axis.centred)
         random = spreads(estimate.mixed_model)
-        free = np.sum(~estimate.aliased[: problem.fixed_width]) * problem.outputs + sum(random[1])
+        fixed = slice(int(problem.loss.timed), problem.fixed_width)
+        free = np.sum(~estimate.aliased[fixed]) * problem.outputs + sum(random[1])
         total = float(np.count_nonzero(estimate.beta) if estimate.penalty else free) + sum(edf)
         for j, shape in enumerate(estimate.pattern):
             edf[j] += 0 if shape == "zero" else len(problem.terms[j].columns)
@@ -123,7 +126,10 @@ class Uncertainty:
         scale = tilted.dispersion(eta - problem.offset, total)
         scale = np.nan if problem.saturated(total) else scale
         copies = problem.copies * ~self.certain
-        loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)
+        if problem.loss.timed:
+            loglik = problem.hazards(eta - problem.offset).loglik
+        else:
+            loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)
         level = replace(problem.with_level_only(problem.has_intercept), terms=())
         null = SmoothModel(level, ()).smoothed.solution.deviance
         average = (eta - problem.offset) @ problem.weights / problem.total_weight

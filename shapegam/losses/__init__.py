@@ -9,6 +9,7 @@ from shapegam.errors import InputError, check_choice
 from shapegam.losses.base import Loss
 from shapegam.losses.classes import Binomial, Logistic, Multinomial
 from shapegam.losses.counts import LogPoisson, NegativeBinomial, Poisson
+from shapegam.losses.cox import Cox
 from shapegam.losses.gaussian import Gaussian, LeastSquares
 from shapegam.losses.glm import GLM, LINKS, statsmodels_families
 from shapegam.losses.positive import Gamma, InverseGaussian
@@ -22,6 +23,7 @@ LOSSES: dict[str, Callable[[], Loss]] = {
     "gamma": Gamma.of,
     "tweedie": partial(Tweedie.of, parameter=1.5, estimated=True),
     "negative_binomial": partial(NegativeBinomial.of, parameter=0.1, estimated=True),
+    "cox": Cox,
 }
 _KINDS = Gaussian, Binomial, Poisson, Gamma, Tweedie, NegativeBinomial, InverseGaussian
 _LINKED: dict[str, type[GLM]] = {kind.name: kind for kind in _KINDS}

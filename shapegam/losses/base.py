@@ -26,6 +26,7 @@ class Loss:
     canonical = False  # the weights of `working` are the deviance's own curvature
     categorical = False  # responses are classes, or shares of them
     discrete = False  # responses are counts over their weights
+    timed = False  # responses are events, which a problem compares within its risk sets
     support = -np.inf, np.inf  # of the mean
     tolerance = 1e-14  # of the objective; Fisher scoring shrinks the error, and Newton squares it
     parameter: float | None = None  # of the distribution's shape, such as a tweedie power

@@ -38,6 +38,8 @@ class Clusters:
         # What statsmodels and Stata multiply the variance by.
         rows = (problem.nobs - 1) / max(problem.nobs - used, 1.0)
         self.usual_factor = self.count / max(self.count - 1, 1) * rows
+        if problem.loss.timed:  # as in R's coxph
+            self.usual_factor = 1.0
 
     def sums(self, rows: Array) -> Array:
         """Values (m, n) summed to (m, clusters)."""

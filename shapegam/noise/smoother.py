@@ -9,6 +9,7 @@ from scipy import sparse
 from shapegam.design.layout import Layout
 from shapegam.design.products import Reduced
 from shapegam.kernels import generators as gen
+from shapegam.solvers.irls import Working
 from shapegam.support.arrays import Array, Sparse
 
 
@@ -55,14 +56,16 @@ class Smoother:
         layout = self.layout
         return gen.to_generators(sums.T.copy(), self.table, layout.start, layout.share)[self.kept].T
 
-    def coefficients(self, weight: Array, target: Array) -> Array:
-        """The parametric ones (K, width) that it gives a weighted response, without any pull."""
+    def coefficients(self, working: Working) -> Array:
+        """The parametric ones (K, width) that it gives a quadratic model, without any pull."""
         layout, table = self.layout, self.table.copy()
-        net = Reduced(layout.rows.products(weight, target), self.reduced.ridge[:, 0, 0])
+        net = Reduced(working.products(layout.rows), self.reduced.ridge[:, 0, 0])
         table[:, gen.COEF] = 0.0
         table[self.kept, gen.COEF] = self.inverse @ self.to_generators(net.moment[None])[0]
         values = gen.to_values(table, layout.start, layout.share)
-        return np.hstack([values[: layout.plain].reshape(len(target), -1), net.levels(values[:-1])])
+        return np.hstack(
+            [values[: layout.plain].reshape(len(working.eta), -1), net.levels(values[:-1])]
+        )
 
     def row_variances(self) -> Array:
         """The variance (K, n) of each fitted linear predictor, at dispersion 1."""
@@ -84,12 +87,13 @@ class Smoother:
         effects are part of a cluster's noise, so they have no sums.
         """
         source, groups = self.layout.rows, self.layout.problem.groups
-        sums, outputs = source.cluster_sums(rows), len(rows)
+        assert groups is not None
+        sums, outputs = source.group_sums(rows, groups, groups.max() + 1), len(rows)
         sums[:, np.flatnonzero(self.layout.problem.ridges[: source.width])] = 0.0
         if source.factor is None or source.factor.ridge:
             return sums, None
         places = source.factor.codes * outputs + np.arange(outputs)[:, None]
-        cells = np.broadcast_to(np.asarray(groups), rows.shape).ravel(), places.ravel()
+        cells = np.broadcast_to(groups, rows.shape).ravel(), places.ravel()
         shape = len(sums), source.factor.width * outputs
         levels = sparse.csr_array(((rows * source.factor.sizes).ravel(), cells), shape)
         return sums - levels @ reduced.pull.swapaxes(0, 1).reshape(shape[1], -1), levels

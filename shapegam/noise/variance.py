@@ -19,6 +19,7 @@ from shapegam.noise.components import Components
 from shapegam.noise.mixed_clusters import MixedClusters
 from shapegam.noise.smoother import Smoother
 from shapegam.noise.verdict import Verdict, judge
+from shapegam.solvers.irls import Working
 from shapegam.support.arrays import Array, evenly_ranked
 from shapegam.terms.factor import Factor
 
@@ -63,7 +64,29 @@ class Noise:
 
     @cached_property
     def _working(self) -> tuple[Array, Array]:
+        if self._coupled:
+            return self._coupled.weight, self._coupled.score
         return self.problem.working(self.eta)
+
+    @cached_property
+    def _coupled(self) -> Working | None:
+        """The quadratic model, if rows share risk sets."""
+        return Working.at(self.problem, self.eta) if self.problem.loss.timed else None
+
+    def weigh(self, directions: Array) -> Array:
+        """The model's curvature times directions (m, K, n)."""
+        if self._coupled:
+            return np.array([self._coupled.weigh(direction) for direction in directions])
+        return np.einsum("kln,mln->mkn", self._working[0], directions)
+
+    def _row_scores(self, directions: Array) -> Array:
+        """Each row's part (m, n) of the score along directions (m, K, n)."""
+        if not (self._coupled and self._coupled.coupling):
+            return np.einsum("mkn,kn->mn", directions, self.score)
+        # The coupling leaves a curvature along the intercept, so that keeps its noise too.
+        levels = directions[:, 0] @ self.weight[0] / (self.weight.sum() + 1e-300)
+        scores = [self._coupled.coupling.hazards.scores(own) for own in directions[:, 0]]
+        return scores + levels[:, None] * self.score
 
     @cached_property
     def weight(self) -> Array:
@@ -140,7 +163,8 @@ class Noise:
 
     def between(self, directions: Array) -> Array:
         """The covariance (R, m, m) along directions (m, 1, n) of each effect, at variance 1."""
-        sums = (factor.sums(directions[:, 0] * self.weight) for factor in self.problem.random)
+        weighed = self.weigh(directions)[:, 0]
+        sums = (factor.sums(weighed) for factor in self.problem.random)
         return np.array([own @ own.T for own in sums])
 
     @cached_property
@@ -266,14 +290,19 @@ class Noise:
 
         Clusters' scores are scaled up by what the fit absorbs of them only if `corrected`.
         """
+        if self._coupled and self.verdict.rule != "cluster":
+            return self._coupled_filling(reduced, self.problem.copies**-0.5)
         if self.verdict.rule != "cluster":
             return reduced.net(self.layout.rows.products(self._row_filling(True), self.eta))
-        score, outputs = self.score, self.problem.outputs
+        factors: Array | float = 1.0
         if corrected and (np.isinf(self.typical[0]) or not self.typical[1]):
-            score = score * np.sqrt(self._clusters.usual_factor)
+            factors = np.sqrt(self._clusters.usual_factor)
         elif corrected:
             retained = np.maximum(self._clusters.level_retained, SELF_FITTED)
-            score = score / np.sqrt(retained[self.problem.groups])
+            factors = retained[self.problem.groups] ** -0.5
+        if self._coupled:
+            return self._coupled_filling(reduced, factors)
+        score, outputs = self.score * factors, self.problem.outputs
         score = score + self._clusters.unseen_scores() if corrected else score
         sums, levels = self.smoother.cluster_sums(score, reduced)
         crossed, own = np.zeros(reduced.pull.shape), np.zeros(reduced.inverse.shape)
@@ -285,6 +314,19 @@ class Noise:
             more = reduced.net(self.layout.rows.products(self._anchor_filling, self.eta))
             gram, crossed, own = gram + more.gram, crossed + more.crossed, own + more.own
         return Products(gram, np.zeros(0), crossed, own, np.zeros(0))
+
+    def _coupled_filling(self, reduced: Reduced, factors: Array | float) -> Products:
+        """`filling` where a row's score depends on the others, so that each slot takes a pass."""
+        rows, clustered, sums = self.layout.rows, self.verdict.rule == "cluster", []
+        ridged = np.flatnonzero(self.problem.ridges[: rows.width] * clustered)
+        for slot, values in enumerate(np.eye(len(reduced.gram), len(reduced.gram) + 1)):
+            eta = rows.predict(
+                values * (slot not in ridged), (clustered - 1) * reduced.pull[:, :, slot]
+            )
+            scores = self._row_scores(eta[None]) * factors
+            sums.append(self._clusters.sums(scores)[0] if clustered else scores[0])
+        whole, own = np.array(sums), self.overall * reduced.own
+        return Products(whole @ whole.T, np.zeros(0), 0 * reduced.pull, own, np.zeros(0))
 
     def along_levels(
         self, factor: Factor, k: int, model: Array, shared: Array
@@ -328,13 +370,13 @@ class Noise:
         def covariance(filling: Array) -> Array:
             return np.einsum("kln,mln->mkn", filling, directions).reshape(count, -1) @ flat.T
 
-        model = covariance(self._working[0])
+        model = self.weigh(directions).reshape(count, -1) @ flat.T
         if problem.random:
             between = self.between(directions)
             model += (levels := np.tensordot(self.ratios, between, 1))
         if self.verdict.rule == "cluster":
             marginal = self._clusters.marginal(directions)
-            sums = self._clusters.sums(np.einsum("mkn,kn->mn", marginal, self.score))
+            sums = self._clusters.sums(self._row_scores(marginal))
             among = max(among, count)
             shares, retained, df = self._clusters.design(directions, conventional, among)
             sums /= np.sqrt(np.maximum(retained, SELF_FITTED))
@@ -342,7 +384,13 @@ class Noise:
             if problem.anchors is not None:
                 seen += covariance(self._anchor_filling)
             return Spread(seen, model, df, np.sum(shares * retained, axis=1))
-        seen = covariance(self._row_filling(conventional))
+        if not self._coupled:
+            seen = covariance(self._row_filling(conventional))
+        elif self.verdict.robust:
+            scores = self._row_scores(directions)
+            seen = problem.per_copy(scores) @ scores.T
+        else:
+            seen = model - levels if problem.random else model
         df, retained = np.full(count, self.df), np.full(count, self.residual_df / problem.nobs)
         if conventional and self.verdict.rule == "HC1":
             df[:] = np.inf

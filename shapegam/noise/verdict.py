@@ -52,7 +52,7 @@ def with_cov_type(problem: Problem, cov_type: str | None) -> Problem:
     """The problem with the user's rule, or with the one that its kind of response settles."""
     if cov_type is None and problem.cov_type == "tally":  # which only the table could show
         return problem
-    if cov_type is None and problem.has_classes:
+    if cov_type is None and (problem.has_classes or problem.loss.timed):
         cov_type = "weighted" if (problem.prior_weights != 1).any() else "classes"
     return replace(problem, cov_type=cov_type)
 

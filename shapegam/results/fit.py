@@ -19,10 +19,19 @@ from shapegam.formula.marginality import hypotheses
 from shapegam.formula.response import read_weights
 from shapegam.formula.rows import Rows
 from shapegam.formula.table import Table
+from shapegam.inference.hazard_checks import HazardChecks
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.uncertainty import Stored, Uncertainty
 from shapegam.losses import Loss
-from shapegam.results import coefficients, intervals, new_rows, random_effects, report, sql
+from shapegam.results import (
+    coefficients,
+    intervals,
+    new_rows,
+    random_effects,
+    report,
+    sql,
+    survival,
+)
 from shapegam.results.answers.contrasts import contrast
 from shapegam.results.answers.effects import effect
 from shapegam.results.answers.inversion import invert
@@ -86,17 +95,21 @@ class Fit(Summarised):
     def coef(self) -> Any:
         """Intercept, parametric coefficients, then each curve's value at each knot.
 
-        A Series; for a multinomial, a DataFrame with a column per class but the baseline.
+        A Series; for a multinomial, a DataFrame with a column per class but the baseline. A Cox
+        model has no intercept.
         """
-        return coefficients.coefficients(random_effects.fixed_part(self._model))
+        whole = coefficients.coefficients(random_effects.fixed_part(self._model))
+        return whole.iloc[self._listed]
 
     def coef_table(self, level: float = 0.95) -> pd.DataFrame:
         """The parametric part: estimate, std_error, lower, upper, statistic and p_value."""
-        return intervals.coefficient_table(*self._fixed(self._posterior_if_any), level)
+        whole = intervals.coefficient_table(*self._fixed(self._posterior_if_any), level)
+        return whole.iloc[self._listed]
 
     def vcov(self) -> pd.DataFrame:
         """The parametric coefficients' covariance, whose diagonal gives `coef_table`'s errors."""
-        return intervals.coefficient_covariance(*self._fixed(self._posterior))
+        whole = intervals.coefficient_covariance(*self._fixed(self._posterior))
+        return whole.iloc[self._listed, self._listed]
 
     def random_effects(self) -> pd.DataFrame:
         """Each level of each random effect: `term`, `level`, `estimate` and `std_error`."""
@@ -129,7 +142,8 @@ class Fit(Summarised):
             A table with the predictors. A row with a missing one gives NaN.
         type
             "response" (for a multinomial, a column of probabilities per class), "link", "class",
-            or "terms": a column per term, without the intercept and the offset.
+            or "terms": a column per term, without the intercept and the offset. For a Cox model,
+            the response is the hazard ratio against the average training row, and the link its log.
         unseen
             For a level that training never saw: "raise", "nan", or "average", which averages the
             link over the training levels by their shares of the weight. A random effect's new level
@@ -162,6 +176,36 @@ class Fit(Summarised):
             values = new_rows.interval(source, found.statistics, found.scatter, rows, weights)
         values = from_days(values, self._model.spec.response.kind)
         return intervals.by_output(self._model, values, ("fit", "lower", "upper"), index)
+
+    def survival(self, newdata: Any, times: Any, unseen: str = "raise") -> pd.DataFrame:
+        """A Cox model's chance of no event up to each time: a row for each row, a column a time.
+
+        It is NaN beyond the longest follow-up of the row's stratum. `newdata` may be None for the
+        training rows, and `unseen` is as in `predict`.
+        """
+        return survival.curves(self._model, *self._in_strata(newdata, unseen), times)
+
+    def survival_interval(
+        self, newdata: Any, times: Any, level: float = 0.95, *, data: Any = None
+    ) -> pd.DataFrame:
+        """`survival` with its interval: `fit`, `lower` and `upper` under each time.
+
+        A loaded model needs its training rows as `data`.
+        """
+        new, source = self._in_strata(newdata, "raise"), self._sources.source(level)
+        return survival.curve_intervals(source, self._weighted(data), *new, times)
+
+    def proportional_hazards(self) -> pd.DataFrame:
+        """Tests that each effect of a Cox model is the same at all times, as R's `cox.zph` makes.
+
+        Each term and then "GLOBAL" has a `statistic`, `df` and `p_value`. See `plot_diagnostics`.
+        """
+        return survival.drift_table(self._timed("proportional_hazards()"))
+
+    @property
+    def concordance(self) -> float:
+        """The share of comparable pairs that a Cox model puts in the order of their events."""
+        return self._timed("concordance").concordance
 
     def draws(
         self, newdata: Any = None, n: int = 1000, type: str = "response", seed: int = 0
@@ -337,10 +381,15 @@ class Fit(Summarised):
         return Painter(heights, Data(model, frame) if frame else None).figure(terms)
 
     def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> "Figure":
-        """Quantile residuals against the normal and the fit, and observed against fitted means."""
-        from shapegam.results.plots import diagnostics  # imports matplotlib
+        """Quantile residuals against the normal and the fit, and observed against fitted means.
+
+        For a Cox model, each term's effect over time, which is level if hazards are proportional.
+        """
+        from shapegam.results.plots import diagnostics, hazards  # imports matplotlib
 
         frame = self._weighted(data)
+        if self._hazards is not None:
+            return hazards.plot_hazards(self._model, frame, self._hazards)
         return diagnostics.plot_diagnostics(self._model, frame, self.dispersion, seed)
 
     def save(self, file: str | os.PathLike[str]) -> None:
@@ -381,7 +430,8 @@ class Fit(Summarised):
         """Deviance residuals, as in R. For a multinomial: indicators minus probabilities."""
         frame, model = self._training(None), self._model
         y, weights = frame.problem.y, frame.problem.prior_weights
-        values = model.loss.residuals(y, model.link(frame.rows), weights)
+        links = frame.problem.row_links(model.link(frame.rows) - frame.problem.offset)
+        values = model.loss.residuals(y, links, weights)
         return by_class(model, values, frame.index, "residual")
 
     @property
@@ -426,8 +476,9 @@ class Fit(Summarised):
 
     @property
     def bic(self) -> float:
-        """As in R."""
-        return float(np.log(self.nobs)) * self._parameters - 2 * self.loglik
+        """As in R, where a Cox model's size is its number of events."""
+        size = self.nobs if self._model.baseline is None else self._model.baseline.events
+        return float(np.log(size)) * self._parameters - 2 * self.loglik
 
     @property
     def nobs(self) -> int:
@@ -452,6 +503,33 @@ class Fit(Summarised):
         variances = len(self._model.spec.random_blocks)
         return self.edf + self.family.has_dispersion + self.family.estimated + variances
 
+    @property
+    def _listed(self) -> slice:
+        """The coefficients to show. A Cox model's intercept only centres its link."""
+        return slice(int(self.family.timed), None)
+
+    @cached_property
+    def _hazards(self) -> HazardChecks | None:
+        if isinstance(found := self._inference, Stored):
+            return found.hazards
+        if not self.family.timed:
+            return None
+        return survival.hazard_checks(
+            self._model, replace(self._training(None), problem=found.problem)
+        )
+
+    def _timed(self, method: str) -> HazardChecks:
+        survival.check_timed(self._model, method)
+        assert self._hazards is not None
+        return self._hazards
+
+    def _in_strata(self, newdata: Any, unseen: str) -> tuple[Rows, Any, Array]:
+        survival.check_timed(self._model, "survival()")
+        strata = survival.strata_of(
+            self._model, self._training(None) if newdata is None else newdata
+        )
+        return *self._rows(newdata, unseen), strata
+
     def _fixed(self, posterior: Posterior | None) -> tuple[Model, Any]:
         return random_effects.fixed_posterior(self._model, posterior)
 
@@ -462,7 +540,7 @@ class Fit(Summarised):
     @property
     def _stored(self) -> Stored:
         found = self._inference
-        tests = found.tests, found.factors, None, found.variance_tests
+        tests = found.tests, found.factors, None, found.variance_tests, self._hazards
         return Stored(found.statistics, self._posterior_if_any, *tests)
 
     @property

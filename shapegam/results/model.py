@@ -15,6 +15,7 @@ from shapegam.formula.frame import Frame
 from shapegam.formula.rows import Rows
 from shapegam.formula.spec import ShapeTerm, Spec
 from shapegam.formula.table import Table
+from shapegam.results.baseline import Baseline
 from shapegam.support.arrays import Array
 from shapegam.terms.base import Term
 
@@ -29,12 +30,15 @@ class Model(Estimate):
     unweighted: int
     notes: tuple[str, ...] = ()
     extents: dict[str, tuple[float, ...]] = field(default_factory=dict)  # see columns.py
+    baseline: Baseline | None = None
 
     @classmethod
     def of(cls, estimate: Estimate, frame: Frame) -> "Model":
         """The model of an estimate on a frame's rows."""
         own = {each.name: getattr(estimate, each.name) for each in fields(Estimate)}
         dropped: Any = {"incomplete": frame.incomplete, "unweighted": frame.unweighted}
+        if frame.problem.loss.timed:
+            own["baseline"] = Baseline.of(frame.problem, np.asarray(estimate.eta))
         return cls(**own | dropped, spec=frame.spec, nobs=frame.problem.nobs)
 
     def rows(self, data: Any, unseen: str = "raise") -> tuple[Rows, Any]:

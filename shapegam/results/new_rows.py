@@ -29,6 +29,8 @@ def check_trials(model: Model, kind: str, trials: Any) -> None:
     if trials is not None and kind != "prediction":
         why = "The interval of a probability does not depend on the trials to come"
         raise InputError(f"trials= needs kind='prediction'. {why}.")
+    if model.loss.timed and kind == "prediction":
+        raise InputError("kind='prediction' has no meaning for a hazard ratio; use survival().")
     if model.spec.outputs and kind == "prediction":
         raise InputError("kind='prediction' has no meaning for classes; use predict().")
 

@@ -44,4 +44,4 @@ def predictions(model: Model, rows: Rows, index: Any, kind: str) -> Any:
         chosen[np.isnan(eta).any(axis=0)] = np.nan
         return pd.Series(chosen, index, name=response.label).infer_objects()
     values = eta if kind == "link" else from_days(model.loss.responses(eta), response.kind)
-    return by_class(model, values, index, response.label)
+    return by_class(model, values, index, "hazard" if model.loss.timed else response.label)

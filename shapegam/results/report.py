@@ -19,6 +19,7 @@ from shapegam.results.model import Model
 from shapegam.results.noise_line import noise_line
 from shapegam.results.random_effects import fixed_posterior, random_section
 from shapegam.results.summary import MOST_ROWS, Section, Summary
+from shapegam.results.survival import drift_section, events_line
 
 _PENALISED = "A penalised fit has no standard errors; refit its terms with fit() on new data."
 _UNADJUSTED = "Standard errors are left out: too many terms were searched to allow for them all."
@@ -111,6 +112,7 @@ def _method_line(model: Model) -> str:
     smooth = {term.smooth or shape == "s" for term, shape in zip(terms, model.pattern, strict=True)}
     kinds = " and ".join("smooth" if flag else "exact" for flag in sorted(smooth, reverse=True))
     plain = "REML" if model.spec.random_blocks else "maximum likelihood"
+    plain = "partial likelihood" if model.loss.timed else plain
     how = f"{kinds} curves" if terms else plain
     how += " by backfitting" if options.method == "backfit" else ""
     steps = {
@@ -253,15 +255,21 @@ def _selection_line(selection: Selection, solver: str) -> str:
 def _parametric_section(model: Model, posterior: Posterior | None, mixed: bool) -> Section:
     df = np.array([np.inf]) if posterior is None else posterior.beta_df
     statistic = "t" if np.isfinite(df).any() else "z"
-    whole = table = coefficient_table(model, posterior, 0.95).drop(columns=["lower", "upper"])
+    whole = coefficient_table(model, posterior, 0.95)
+    table = whole.drop(columns=["lower", "upper"])
     table.columns = ["estimate", "std. error", statistic, "p-value"]
     if posterior is not None and (posterior.verdict.robust or mixed) and statistic == "t":
         shown = np.where(mixed & (df >= 1000), df.round(), df.round(1))
         table.insert(3, "df", np.where(table[statistic].isna(), np.nan, shown))
+    if model.loss.timed:
+        with np.errstate(over="ignore"):
+            ratios = np.exp(whole[["estimate", "lower", "upper"]].to_numpy())
+        table[["hazard ratio", "2.5%", "97.5%"]] = ratios
     if len(table) > MOST_ROWS:  # a long factor must not push the other terms out of sight
         widths = [len(block.names) for block in model.spec.blocks]
         long = np.tile(np.repeat(widths, widths), len(model.beta)) > MOST_ROWS / 3
         table = table.iloc[np.argsort(long, kind="stable")]
+    table = table.drop(whole.index[: model.loss.timed])
     table = table[table.notna().all(axis=1) | (table["estimate"] != 0)].dropna(axis=1, how="all")
     lines = []
     if posterior is None:
@@ -280,7 +288,7 @@ def _parametric_section(model: Model, posterior: Posterior | None, mixed: bool) 
 def fit_summary(model: Model, stored: Stored, aic: float) -> Summary:
     """The whole report."""
     statistics, posterior = stored.statistics, stored.posterior
-    heading = heading_lines(model, model.loss)
+    heading = *heading_lines(model, model.loss), *events_line(model)
     noise = [] if posterior is None else [noise_line(model, posterior.verdict)]
     sections = [Section(lines=(*heading, _method_line(model), *noise)), *dot_section(model.spec)]
     if any(not term.columns for term in model.spec.terms):
@@ -289,12 +297,16 @@ def fit_summary(model: Model, stored: Stored, aic: float) -> Summary:
         sections.append(_pairs_section(model, statistics))
     sections += _factors_section(model, stored)
     sections += random_section(model, stored)
-    if (fixed := fixed_posterior(model, posterior))[0].beta.size:
+    if (fixed := fixed_posterior(model, posterior))[0].beta.size > model.loss.timed:
         sections.append(_parametric_section(*fixed, bool(model.spec.random_blocks)))
+    sections += drift_section(stored.hazards)
     null = statistics.null_deviance
     explained = 1 - model.deviance / null if null > 0 else 0.0
     scale = f"   Dispersion: {statistics.dispersion:.4g}" if model.loss.has_dispersion else ""
     footer = f"Deviance explained: {explained:.1%}   Deviance: {model.deviance:.6g}   "
+    if checks := stored.hazards:
+        footer = f"Concordance: {checks.concordance:.3f} (std. error {checks.error:.3f})   "
+        footer += f"Log likelihood: {statistics.loglik:.6g}   "
     footer += f"edf: {statistics.total_edf:.1f}   AIC: {aic:.1f}{scale}"
     saturated = "The fit leaves no residual degrees of freedom, so its noise is unknown."
     unknown = posterior is not None and posterior.unknown

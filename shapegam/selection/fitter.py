@@ -91,7 +91,7 @@ class Fitter:
     def quadratic(self, pool: Iterable[int], working: Working) -> Quadratic:
         """The quadratic model of the deviance over these terms' coarse knots."""
         model = Quadratic(self.problem, sorted(pool), self._coarse_basis)
-        return model.load(working.weight, working.target, self.ridge.weight)
+        return model.load(working, self.ridge.weight)
 
     def value(self, pattern: Pattern) -> float:
         """The pattern's value, before the costs of its shapes."""
@@ -144,17 +144,22 @@ class Fitter:
             scans = [{s: self.value(changed(pattern, (j, s))) - rest for s in m} for j, m in each]
             return self._scans.setdefault(pattern, scans)
         solution = self.solution(pattern)
-        weight, score = self.problem.working(solution.eta)
+        working = Working.at(self.problem, solution.eta)
+        score = (
+            self.problem.working(solution.eta)[1] if self.problem.loss.quadratic else working.score
+        )
         if self.problem.random:  # they are refitted too, as they hold what an absent term would
-            score = score + weight[:, 0] * self.problem.random_link(solution.beta)
+            score = score + working.weigh(self.problem.random_link(solution.beta))
         curves, scans = iter(solution.effects), []
         for j, term in enumerate(self.terms):
             target = score
             if pattern[j] != "zero":
-                target = score + weight[:, term.output] * term.contribution(next(curves))
+                own = np.zeros(score.shape)
+                own[term.output] = term.contribution(next(curves))
+                target = score + working.weigh(own)
             if j not in self._singles:
                 self._singles[j] = Quadratic(self._level_only, [j], self._coarse_basis)
-            single = self._singles[j].load(weight, target, self.ridge.weight)
+            single = self._singles[j].load(working.towards(target), self.ridge.weight)
             values = {s: single.minimum({j: s})[0] for s in {*term.menu, "s", pattern[j]}}
             scans.append({shape: value - values[pattern[j]] for shape, value in values.items()})
         return self._scans.setdefault(pattern, scans)

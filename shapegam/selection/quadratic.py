@@ -9,7 +9,7 @@ from shapegam.design.problem import Problem
 from shapegam.design.products import Reduced
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
-from shapegam.support.arrays import Array
+from shapegam.solvers.irls import Working
 from shapegam.support.cholesky import invert
 from shapegam.terms.base import Basis
 
@@ -31,11 +31,11 @@ class Quadratic:
         edges = [self._solved, *self.layout.start.tolist()]
         self._slots = dict(zip([-1, *pool], map(np.arange, edges, edges[1:]), strict=True))
 
-    def load(self, weight: Array, target: Array, ridge: float) -> "Quadratic":
-        """Take the cross-products for these weights and this weighted response."""
+    def load(self, working: Working, ridge: float) -> "Quadratic":
+        """Take the cross-products of this model."""
         layout, solved = self.layout, self._solved
         own, eliminated = np.split(layout.problem.ridges, [layout.rows.width])
-        net = Reduced(layout.rows.products(weight, target), eliminated)
+        net = Reduced(working.products(layout.rows), eliminated)
         self._gram, self._moment, self._gain = net.gram, net.moment, net.gain
         for b, masses in enumerate(layout.masses if ridge else ()):
             self._gram[layout.slots(b), layout.slots(b)] += ridge * masses.squares

@@ -133,7 +133,7 @@ def fit_smooth(problem: Problem, bases: Sequence[Basis], separable: bool = False
         link = solution.eta + problem.offset
         if problem.random:  # whose prior keeps them finite
             link -= problem.random_link(solution.beta)
-        return loss.categorical and loss.separates(problem.y[:, rows], link[:, rows])
+        return loss.separates(problem.y[:, rows], link[:, rows])
 
     def vary(solution: Solution | None, tolerance: float) -> float:
         eta = None if solution is None else solution.eta

@@ -134,8 +134,8 @@ class _Point(Lifted):
     def log_determinant(self) -> float:
         """The criterion's part that does not hold the deviance."""
         reduced, ridges = self.smoother.reduced, self.problem.ridges
-        levels = np.log(reduced.inverse).sum() + np.log(ridges[ridges > 0]).sum()
-        return log_determinant(self.smoother.gram + self._penalty) - float(levels)
+        levels = reduced.log_determinant - np.log(ridges[ridges > 0]).sum()
+        return log_determinant(self.smoother.gram + self._penalty) + float(levels)
 
     @cached_property
     def squares(self) -> float:
@@ -168,10 +168,13 @@ class _Point(Lifted):
         Leaving this out is penalised quasi-likelihood, which shrinks the variances of small groups.
         """
         problem, eta, smoother = self.problem, self.solution.eta, self.smoother
-        step = 1e-5 * (np.abs(eta + problem.offset).mean() or 1.0)
-        up, down = (Working.curved(problem, eta + move).weight[0] for move in (step, -step))
-        target = smoother.row_variances() * (up - down) / (2 * step)
-        moved = smoother.coefficients(self.working.weight, target)[0]
+        if self.working.coupling:  # a row's weight is then its event less its score
+            target = self.working.weigh(smoother.row_variances())
+        else:
+            step = 1e-5 * (np.abs(eta + problem.offset).mean() or 1.0)
+            up, down = (Working.curved(problem, eta + move).weight[0] for move in (step, -step))
+            target = smoother.row_variances() * (up - down) / (2 * step)
+        moved = smoother.coefficients(self.working.towards(target))[0]
         pairs = zip(problem.random, self._scores, strict=True)
         return np.array([f.ridge * moved[f.places] @ own for f, own in pairs])
 

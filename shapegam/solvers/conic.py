@@ -40,7 +40,7 @@ def check_solver(solver: str, problem: Problem, integers: bool = False) -> None:
     if solver.upper() not in cp.installed_solvers():
         install = f"pip install {'pyscipopt' if solver == 'scip' else solver}"
         raise SolverError(f"solver={solver!r} is not installed. Run `{install}`, {way_out}")
-    if not family.canonical:
+    if not family.canonical or family.timed:
         raise SolverError(
             f"solver={solver!r} takes the gaussian, binomial, poisson and multinomial families "
             f"with their usual links, not {family.name} with the {family.link_name} link. "

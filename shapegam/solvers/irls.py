@@ -6,7 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from shapegam.design.coupling import Coupling
 from shapegam.design.problem import Problem
+from shapegam.design.products import Products
+from shapegam.design.rows import RowSource
 from shapegam.solvers.program import Solution
 from shapegam.support.arrays import Array
 
@@ -20,17 +23,22 @@ class Working:
     weight: Array
     score: Array
     eta: Array
+    coupling: Coupling | None = None  # what the curvature lacks of those weights
 
     @classmethod
     def at(cls, problem: Problem, eta: Array | None = None) -> "Working":
         """The model around eta, or around the offset alone."""
         if eta is None or problem.loss.quadratic:
             eta = np.zeros(problem.y.shape)
+        if coupling := problem.coupling(eta):
+            return cls(*coupling.hazards.working(), eta, coupling)
         return cls(*problem.working(eta), eta)
 
     @classmethod
     def curved(cls, problem: Problem, eta: Array) -> "Working":
         """The model around eta, with the loss's own curvature in place of the Fisher weights."""
+        if problem.risk is not None:
+            return cls.at(problem, eta)
         weight, score = problem.working(eta)
         own = score if problem.tilt is None else score - problem.tilt.push
         curvature = problem.loss.curvature(eta + problem.offset, weight, own)
@@ -40,7 +48,9 @@ class Working:
         return cls(curvature, score, eta)
 
     def weigh(self, eta: Array) -> Array:
-        """The weights times eta."""
+        """The curvature times eta."""
+        if self.coupling is not None:
+            return self.weight[0] * eta - self.coupling.absorbed(eta)
         if len(eta) == 1:
             return self.weight[0] * eta
         return np.einsum("kln,ln->kn", self.weight, eta)
@@ -49,6 +59,14 @@ class Working:
     def target(self) -> Array:
         """The weights times the working response."""
         return self.score + self.weigh(self.eta)
+
+    def products(self, rows: RowSource) -> Products:
+        """Its cross-products over a design."""
+        return rows.products(self.weight, self.target, self.coupling)
+
+    def towards(self, target: Array) -> "Working":
+        """The model with the same curvature, and this weighted response."""
+        return replace(self, score=target, eta=np.zeros(target.shape))
 
     @cached_property
     def mean_weight(self) -> float:

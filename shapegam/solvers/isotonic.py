@@ -17,6 +17,7 @@ def is_isotonic(program: Program) -> bool:
     """Whether the program is plain isotonic regression."""
     problem, bases = program.problem, program.bases
     alone = len(bases) == problem.width == problem.outputs == 1 and problem.has_intercept
+    alone = alone and not problem.loss.timed  # whose rows are coupled
     return alone and bases[0].isotonic and not (program.penalties or bases[0].penalties)
 
 

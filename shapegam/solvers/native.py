@@ -89,9 +89,9 @@ class Solver:
         """The cross-products over the slots. Other ridges need no new pass over the rows."""
         rows, ridge = self.layout.rows, self._ridge[0, self.layout.rows.width :]
         if not self.problem.random:
-            return Reduced(rows.products(working.weight, working.target), ridge)
+            return Reduced(working.products(rows), ridge)
         if self._whole is None or self._whole[0] is not working:
-            self._whole = working, rows.products(working.weight, working.target)
+            self._whole = working, working.products(rows)
             self._reduced = None
         self._reduced = self._reduced or Reduced(self._whole[1], ridge)
         return self._reduced

@@ -38,7 +38,8 @@ class Data:
 
     @cached_property
     def _eta(self) -> Array:
-        return self.model.link(self.frame.rows)
+        problem = self.frame.problem
+        return problem.row_links(self.model.link(self.frame.rows) - problem.offset)
 
     @cached_property
     def _working(self) -> tuple[Array, Array]:
@@ -79,7 +80,7 @@ class Data:
         x, heights, total = binned(
             x, self.frame.problem.copies[rows], weight, weight * effect + score
         )
-        _marks(axes, x, heights, total, colour)
+        marks(axes, x, heights, total, colour)
         return heights
 
     def responses(self, axes: Any, subject: Subject, rows: Array, x: Array, colour: str) -> Array:
@@ -90,6 +91,8 @@ class Data:
         ]  # or a baseline's
         offset = problem.offset[0, rows]
         eta, weights = self._eta[:, rows], problem.weights[rows]
+        if loss.timed:  # the baseline hazard is an exposure too
+            offset = offset + eta[0] - self.model.link(self.frame.rows)[0, rows]
         if loss.quadratic:
             y = y - offset
         elif offset.any():
@@ -97,14 +100,14 @@ class Data:
             y, weights = y / exposure, weights * exposure
         if loss.discrete and (offset.any() or np.isin(y, (0, 1)).all()):
             x, y, total = binned(x, problem.copies[rows], weights, weights * y)
-            _marks(axes, x, y, total, colour)
+            marks(axes, x, y, total, colour)
             return y
         some = thinned(len(rows))
         dots(axes, _jittered(subject, x[some]), y[some], colour)
         return y[some]
 
 
-def _marks(axes: Any, x: Array, y: Array, weight: Array, colour: str) -> None:
+def marks(axes: Any, x: Array, y: Array, weight: Array, colour: str) -> None:
     """A bin of little weight says little, and is drawn small."""
     size = np.clip(14 * np.sqrt(weight / weight.mean()), 2, 30)
     axes.scatter(x, y, s=size, facecolors="white", edgecolors=colour, linewidths=0.9, zorder=2.5)

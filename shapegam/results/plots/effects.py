@@ -82,6 +82,9 @@ class Painter:
     def _quantity(self, output: int) -> str:
         spec, loss, style = self.heights.model.spec, self.heights.model.loss, self.heights.style
         response, link = spec.response.label, loss.link_name
+        if loss.timed:
+            ratio = "log hazard ratio" if style.scale == "link" else "hazard ratio"
+            return f"slope of {ratio}" if style.slopes else ratio
         if style.scale == "link":
             quantity = {"identity": response, "logit": "log odds"}.get(link, f"{link} {response}")
             return f"{'slope of' if style.slopes else 'effect on'} {quantity}"

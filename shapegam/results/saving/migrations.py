@@ -120,5 +120,10 @@ def _add_answers(model: Record, inference: Record) -> None:
         posterior["seen"] = [1.0] * len(posterior["curves"])
 
 
+def _add_responses(model: Record, inference: Record) -> None:
+    """Version 4 had no times to an event."""
+    model["baseline"] = model["spec"]["follow_up"] = inference["hazards"] = None
+
+
 # The first takes version 1 to 2.
-MIGRATIONS = (_add_noise, _add_kinds, _add_answers)
+MIGRATIONS = (_add_noise, _add_kinds, _add_answers, _add_responses)

@@ -8,15 +8,18 @@ is not listed is not saved. Changing a listed field is a new `VERSION`, with a m
 from shapegam.fitting.estimate import Options
 from shapegam.fitting.pairs import Pair
 from shapegam.formula.features import Feature
+from shapegam.formula.follow_up import FollowUp
 from shapegam.formula.spec import Block, ShapeTerm, Spec
 from shapegam.formula.special import Special
 from shapegam.inference.factor_tests import FactorTest
+from shapegam.inference.hazard_checks import DriftTest, HazardChecks
 from shapegam.inference.local_quantiles import LocalQuantiles
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.significance import TermTest
 from shapegam.inference.spread import Residuals, Scatter, Zeros
 from shapegam.inference.uncertainty import Statistics, Stored
 from shapegam.noise.verdict import Verdict
+from shapegam.results.baseline import Baseline
 from shapegam.results.model import Model
 from shapegam.selection.choose import Choice, Margin
 from shapegam.terms.curve import Curve
@@ -28,12 +31,12 @@ from shapegam.terms.priors import Likelihood
 from shapegam.terms.radial import Radial
 from shapegam.terms.region import Region
 
-VERSION = 4
+VERSION = 5
 
 _MODEL = """spec family=loss options labels=pattern beta curves=effects aliased deviance objective
-    nobs incomplete unweighted converged violation choice notes penalty extents pairs"""
+    nobs incomplete unweighted converged violation choice notes penalty extents pairs baseline"""
 _SPEC = """formula response classes outputs features blocks terms offsets dotted weights groups
-    smooth freq_weights trials lacking unnamed"""
+    smooth freq_weights trials lacking unnamed follow_up"""
 _TERM = """kind label function features menu by level centred output extrapolate columns smooth
     knots sp may_escape shapes hosts period zero_at"""
 _CHOICE = """pattern objective lower_bound optimal nodes alpha dispersion total_weight norm_bound
@@ -63,7 +66,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Region": (Region, "warps sides"),
     "Choice": (Choice, _CHOICE),
     "Margin": (Margin, "runner_up margin dispersion"),
-    "Stored": (Stored, "statistics posterior tests factors scatter variance_tests"),
+    "Stored": (Stored, "statistics posterior tests factors scatter variance_tests hazards"),
+    "FollowUp": (FollowUp, "times event strata cells"),
+    "Baseline": (Baseline, "times hazard origin firsts ends events"),
+    "HazardChecks": (HazardChecks, "concordance error tests"),
+    "DriftTest": (DriftTest, "term statistic df p_value"),
     "FactorTest": (FactorTest, "term df statistic p_value remark"),
     "Scatter": (Scatter, "weighted correlation residuals"),
     "Residuals": (Residuals, "bounds power absorbed zeros quantiles"),
