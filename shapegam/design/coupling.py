@@ -10,6 +10,7 @@ the curvature slightly. The score and the deviance stay exact, and with them the
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property, partial
 
 import numpy as np
@@ -77,6 +78,12 @@ class Coupling:
     def _centred(self, values: Array) -> Array:
         root = self._root
         return values - np.multiply.outer(root, root @ values / max(root @ root, 1e-300))
+
+    def scaled(self, factor: float) -> "Coupling":
+        """The same with U'U so many times as large."""
+        twin = copy(self)
+        twin._mix = self._mix * np.sqrt(factor)
+        return twin
 
     def times(self, values: Array) -> Array:
         """U times each of some rows' values (m, n), as (R, m)."""

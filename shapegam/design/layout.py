@@ -83,6 +83,14 @@ class Layout:
         weights = ((at, weight if by is None else weight * by**2) for at, by in strands)
         return np.sum([hats.slot_sums(hats.own_products(*each, size)) for each in weights], axis=0)
 
+    def largest_near(self, b: int, values: Array) -> Array:
+        """For each row, the largest of these values (slots,) of basis b on any of its strands."""
+        strands = zip(
+            self.rows.position[self._strands[b]], self.bases[b].multipliers(), strict=True
+        )
+        each = ((np.interp(at, np.arange(len(values)), values), by) for at, by in strands)
+        return np.max([near if by is None else near * (by != 0) for near, by in each], axis=0)
+
     def slots(self, b: int) -> slice:
         """The slots of basis b."""
         return slice(self.start[b], self.start[b + 1])

@@ -331,6 +331,12 @@ class Problem:
         weight, score = self.working(eta)
         return float(np.sum(score * (score / np.maximum(weight[0], 1e-300))))
 
+    def without_priors(self) -> "Problem":
+        """The model with its rows' likelihood alone."""
+        held = self.risk is not None and self.risk.prior is not None
+        risk = replace(self.risk, prior=None) if self.risk and held else self.risk
+        return replace(self, anchors=None, tilt=None, risk=risk)
+
     def with_level_only(self, level: bool) -> "Problem":
         """The model with an intercept, or not, as its whole parametric part."""
         return replace(self, columns=np.ones((int(level), self.n)), factors=(), groupings=None)

@@ -1,6 +1,6 @@
 """The one record of a fit, whether from `fit`, from a path or from a file."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from shapegam.design.problem import Problem
@@ -67,8 +67,8 @@ class Estimate:
     ) -> "Estimate":
         """A solution on the user's columns."""
         problem, deviance = rebased.problem, solution.deviance
-        if problem.anchors is not None or (problem.random and not problem.loss.quadratic):
-            deviance = replace(problem, anchors=None, tilt=None).deviance(solution.eta)
+        if problem.anchors or problem.risk or (problem.random and not problem.loss.quadratic):
+            deviance = problem.without_priors().deviance(solution.eta)
         own |= {"deviance": deviance, "objective": deviance / (2 * problem.total_weight) + cost}
         own |= {"converged": solution.converged, "violation": solution.violation, "cost": cost}
         beta = rebased.coefficients(solution.beta)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from shapegam.design.problem import Problem
 from shapegam.errors import FormulaError, InputError, check_choice, listing
+from shapegam.fitting.eventless import with_event_prior
 from shapegam.fitting.pairs import Pair, with_pairs
 from shapegam.formula import surfaces
 from shapegam.formula.builder import Builder
@@ -166,7 +167,8 @@ def frame_for(spec: Spec, family: Loss, data: Any) -> Frame:
 def _with_table(problem: Problem, spec: Spec, table: Table) -> Problem:
     """The problem with what its response needs from other columns."""
     if spec.follow_up is not None:
-        return replace(problem, risk=spec.follow_up.risk_sets(table, problem.y[0] > 0))
+        sets = spec.follow_up.risk_sets(table, problem.y[0] > 0)
+        return with_event_prior(replace(problem, risk=sets))
     return mark_tally(problem, table, spec.response.expression.columns)
 
 

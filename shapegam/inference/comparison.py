@@ -42,9 +42,9 @@ def robust_p_value(small: Problem, large: Problem, gain: float, df: int, noise: 
     return rao_scott(gain, df, noise.along(directions, conventional=True))[1]
 
 
-def _improvement(models: Models, y: Array) -> float:
+def _improvement(models: Models, **response: Any) -> float:
     """What the second model gains over the first; free of the dispersion where there is one."""
-    drawn = ((replace(problem, y=y), options) for problem, options in models)
+    drawn = ((replace(problem, **response), options) for problem, options in models)
     smaller, larger = (marginal_deviance(p, fit_problem(p, options)) for p, options in drawn)
     return (smaller - larger) / (max(larger, 1e-300) if models[0][0].loss.has_dispersion else 1.0)
 
@@ -71,8 +71,11 @@ class Null:
 def _drawn(models: Models, fit: Null, seed: np.random.SeedSequence) -> float:
     null, rng = models[0][0], np.random.default_rng(seed)
     eta, dispersion = fit.new_link(null, rng), fit.dispersion
+    if null.loss.timed:
+        sets = null.hazards(fit.eta - null.offset).drawn(eta[0], rng)
+        return _improvement(models, y=1.0 * sets.event[None], risk=sets)
     trials = np.ones(null.n) if null.cov_type == "weighted" else null.weights
-    return _improvement(models, null.loss.sample(eta, trials, dispersion, rng))
+    return _improvement(models, y=null.loss.sample(eta, trials, dispersion, rng))
 
 
 def _wild(models: Models, fit: Null, seed: np.random.SeedSequence) -> float:
@@ -85,16 +88,16 @@ def _wild(models: Models, fit: Null, seed: np.random.SeedSequence) -> float:
     else:  # a cluster's residuals hold its levels' effects
         eta = fit.eta - fit.levels
         residuals = null.y - eta
-    return _improvement(models, eta + factors[units] * residuals)
+    return _improvement(models, y=eta + factors[units] * residuals)
 
 
 def _linearised(models: Models, eta: Array) -> Models:
     """The models as weighted least squares around eta, where any response is possible."""
     null = models[0][0]
-    if null.outputs > 1:
+    if null.outputs > 1 or null.loss.timed:
         raise InputError(
-            "anova() cannot resample a multinomial with shape terms under robust or clustered "
-            "noise. Use term_tests(), which allows for both."
+            f"anova() cannot resample a {null.loss.name} model with shape terms under robust or "
+            "clustered noise. Use term_tests(), which allows for both."
         )
     weight, score = null.working(eta - null.offset)
     weights = np.maximum(weight[0, 0], 1e-12 * weight.mean())
@@ -131,6 +134,6 @@ def simulated_p_value(
         draw = partial(_wild, models, null)
     else:
         draw = partial(_drawn, models, null)
-    observed, seeds = _improvement(models, models[0][0].y), np.random.SeedSequence(seed).spawn(runs)
+    observed, seeds = _improvement(models), np.random.SeedSequence(seed).spawn(runs)
     gains = np.array(run_jobs("anova", draw, seeds, n_jobs))
     return float(1 + np.sum(gains >= observed - 1e-9 * abs(observed))) / (runs + 1)

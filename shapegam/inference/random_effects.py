@@ -36,7 +36,7 @@ def variance_tests(model: SmoothModel) -> tuple[float, ...]:
     """
     smoothed, noise = model.modal, model.information.noise
     problem = noise.problem
-    noisy = noise.verdict.robust and not problem.has_classes
+    noisy = noise.verdict.robust and not (problem.has_classes or problem.loss.timed)
     solver, scaled = Solver(smoothed.program), problem.loss.has_dispersion or noisy
     losses = likelihood_ratios(solver, smoothed.solution.eta, scaled)
     p_values = np.where(losses > 0, special.chdtrc(1, losses) / 2, 1.0)

@@ -130,7 +130,7 @@ class Uncertainty:
             loglik = problem.hazards(eta - problem.offset).loglik
         else:
             loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)
-        level = replace(problem.with_level_only(problem.has_intercept), terms=())
+        level = replace(problem.without_priors().with_level_only(problem.has_intercept), terms=())
         null = SmoothModel(level, ()).smoothed.solution.deviance
         average = (eta - problem.offset) @ problem.weights / problem.total_weight
         return Statistics(

@@ -28,16 +28,17 @@ class RiskSets:
     """Each row is at risk after `start`, if there is one, and up to `stop`.
 
     Event times are numbered through the strata. A row is at risk at those after its `entry` and up
-    to its `exit`. Either is -1 if there is none.
+    to its `exit`. Either is -1 if there is none. `prior` (n,) is added to the scores.
     """
 
     start: Array | None
     stop: Array
     event: Array
     strata: Array
+    prior: Array | None = None
 
     def take(self, rows: Array) -> "RiskSets":
-        """The same on some rows."""
+        """The same on some rows, without the prior."""
         start = None if self.start is None else self.start[rows]
         return RiskSets(start, self.stop[rows], self.event[rows], self.strata[rows])
 
@@ -140,6 +141,7 @@ class Hazards:
     def deviance(self) -> float:
         """Twice what that lacks of the saturated one; infinite if a whole risk set underflows."""
         value = 2 * (self.saturated - self.loglik)
+        value -= 0.0 if self.sets.prior is None else 2 * float(self.sets.prior @ self.link)
         return max(value, 0.0) if self.total.min(initial=1.0) > 1e-290 else np.inf
 
     @cached_property
@@ -160,7 +162,27 @@ class Hazards:
     def working(self) -> tuple[Array, Array]:
         """Each row's expected events (1, 1, n), and its martingale residual (1, n)."""
         expected = self.risk * self.exposure
-        return expected[None, None], (self.weights * self.sets.event - expected)[None]
+        score = self.weights * self.sets.event - expected
+        score += 0.0 if self.sets.prior is None else self.sets.prior
+        return expected[None, None], score[None]
+
+    def drawn(self, link: Array, rng: np.random.Generator) -> RiskSets:
+        """New times for rows at these links (n,), under this baseline hazard.
+
+        A row with an event shows no time of censoring, so it takes a later row's.
+        """
+        sets, ends = self.sets, np.append(np.sort(self.sets.stop[~self.sets.event]), np.inf)
+        later = np.searchsorted(ends, sets.stop)
+        later = rng.integers(later, np.maximum(len(ends) - 1, later + 1))
+        limit = np.where(sets.event, ends[later], sets.stop)
+        so_far, first = np.cumsum(self.steps), np.searchsorted(sets.time_strata, sets.strata)
+        first = first if sets.entry is None else np.maximum(first, sets.entry + 1)
+        needed = np.append(0.0, so_far)[first] + rng.exponential(np.exp(self.top - link))
+        at = np.maximum(np.searchsorted(so_far, needed), first)
+        inside = (np.append(sets.time_strata, -1)[at] == sets.strata) & (sets.exit >= 0)
+        times = np.where(inside, np.append(sets.times, np.inf)[at], np.inf)
+        stop = np.minimum(np.minimum(times, limit), sets.stop.max())
+        return RiskSets(sets.start, stop, inside & (times <= limit), sets.strata)
 
     def means(self, x: Array) -> tuple[Array, Array]:
         """The mean of x (n,) in each risk set, and how it moves as tied events go."""

@@ -267,9 +267,11 @@ class Noise:
         return np.where(shown & ~self._anchored, scaled, self.overall * weight)
 
     @property
-    def _anchor_filling(self) -> Array:
-        """The covariance (K, K, n) of the anchors' scores, which no cluster's sum shows."""
-        return self.overall * self._working[0] * self._anchored
+    def _prior_filling(self) -> Array | None:
+        """The covariance (K, K, n) of the scores of priors on thin levels, which no rows show."""
+        if (risk := self.problem.risk) and risk.prior is not None:
+            return self.overall * np.maximum(risk.prior, 0)[None, None]
+        return self.overall * self._working[0] * self._anchored if self.problem.anchors else None
 
     @cached_property
     def typical(self) -> tuple[float, bool]:
@@ -310,8 +312,8 @@ class Noise:
             crossed[k] = levels[:, k::outputs].T @ sums
             own[:, k, other] = (levels[:, k::outputs] * levels[:, other::outputs]).sum(axis=0)
         gram = sums.T @ sums
-        if self.problem.anchors is not None:
-            more = reduced.net(self.layout.rows.products(self._anchor_filling, self.eta))
+        if (priors := self._prior_filling) is not None:
+            more = reduced.net(self.layout.rows.products(priors, self.eta))
             gram, crossed, own = gram + more.gram, crossed + more.crossed, own + more.own
         return Products(gram, np.zeros(0), crossed, own, np.zeros(0))
 
@@ -326,7 +328,9 @@ class Noise:
             scores = self._row_scores(eta[None]) * factors
             sums.append(self._clusters.sums(scores)[0] if clustered else scores[0])
         whole, own = np.array(sums), self.overall * reduced.own
-        return Products(whole @ whole.T, np.zeros(0), 0 * reduced.pull, own, np.zeros(0))
+        gram, priors = whole @ whole.T, self._prior_filling
+        gram += 0.0 if priors is None else reduced.net(rows.products(priors, self.eta)).gram
+        return Products(gram, np.zeros(0), 0 * reduced.pull, own, np.zeros(0))
 
     def along_levels(
         self, factor: Factor, k: int, model: Array, shared: Array
@@ -381,14 +385,14 @@ class Noise:
             shares, retained, df = self._clusters.design(directions, conventional, among)
             sums /= np.sqrt(np.maximum(retained, SELF_FITTED))
             seen = sums @ sums.T
-            if problem.anchors is not None:
-                seen += covariance(self._anchor_filling)
+            seen += 0.0 if (priors := self._prior_filling) is None else covariance(priors)
             return Spread(seen, model, df, np.sum(shares * retained, axis=1))
         if not self._coupled:
             seen = covariance(self._row_filling(conventional))
         elif self.verdict.robust:
             scores = self._row_scores(directions)
             seen = problem.per_copy(scores) @ scores.T
+            seen += 0.0 if (priors := self._prior_filling) is None else covariance(priors)
         else:
             seen = model - levels if problem.random else model
         df, retained = np.full(count, self.df), np.full(count, self.residual_df / problem.nobs)

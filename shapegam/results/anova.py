@@ -57,6 +57,13 @@ def _check_nested(small: Fit, large: Fit) -> None:
     first, second = small._training(None).problem, large._training(None).problem
     names = "y", "weights", "copies", "groups"
     *rows, groups = (np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
+    if first.risk and second.risk:
+        own = (vars(problem.risk) for problem in (first, second))
+        pairs = zip(*(map(each.get, ("start", "stop", "strata")) for each in own), strict=True)
+        if not all(np.array_equal(*pair) for pair in pairs) and all(rows):
+            raise InputError(
+                "The fits differ in times or strata, so their likelihoods do not compare."
+            )
     if not all(rows):
         raise InputError(
             f"The fits differ in response, weights or rows ({first.n} and {second.n}). Drop "

@@ -7,6 +7,7 @@ import numpy as np
 
 from shapegam import errors
 from shapegam.errors import listing
+from shapegam.fitting.eventless import eventless
 from shapegam.formula.curve_options import is_bound
 from shapegam.formula.frame import Frame
 from shapegam.formula.spec import ShapeTerm
@@ -28,6 +29,8 @@ _SEPARABLE = """The data are separable, so maximum likelihood would run to infin
     straight-line parts carry a weak penalty to keep the fit finite."""
 _ENDLESS = """Maximum likelihood would run to infinity for {}, whose rows {}. A prior draws each
     such level towards the average level, the more so the fewer rows it has."""
+_EVENTLESS = """Maximum likelihood would run to infinity for {}, as no event occurred there. A prior
+    gives each such group up to half an event, so its hazard ratio is only roughly known."""
 _RARE = """Too few rows support {}, so it is drawn towards the average."""
 _OPPOSED = """{} was fitted as {}, but its effect clearly {}, so the curve is nearly {}. Try auto()
     or s().{}"""
@@ -96,6 +99,9 @@ def _thin_levels(frame: Frame, model: Model) -> Iterator[Note]:
     groupings, spec = frame.problem.groupings, model.spec
     if groupings is None:
         return
+    empty = (spec.names[n] if isinstance(n, int) else n for n, _ in eventless(frame.problem))
+    if names := listing(empty):
+        yield errors.SeparationWarning, _say(_EVENTLESS, names)
     endless: list[str] = []
     for thin in model.thin:
         levels = np.flatnonzero(thin.marked)

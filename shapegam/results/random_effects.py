@@ -87,7 +87,12 @@ def _confounded(model: Model, statistics: Statistics) -> Iterator[tuple[str, str
 def _overdispersion(model: Model, stored: Stored) -> Iterator[str]:
     """Why an sd can be well above 0 beside a p-value of 1."""
     loss, posterior = model.loss, stored.posterior
-    if loss.has_dispersion or posterior is None or not any(stored.statistics.random_sd):
+    if (
+        loss.has_dispersion
+        or loss.timed
+        or posterior is None
+        or not any(stored.statistics.random_sd)
+    ):
         return
     noisy = posterior.verdict.robust and posterior.verdict.rule != "weighted"
     if noisy and posterior.dispersion > HARMLESS_RATIO:

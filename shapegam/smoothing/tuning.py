@@ -82,8 +82,22 @@ class _Tuner:
         own = {b: definite(gram[slots, slots]) for b, slots in self.slots.items()}
         self._install({b: solver.program.bases[b].with_pilot(own[b], signal) for b in own})
 
+    def _tempered(self, working: Working) -> Working:
+        """The model with more curvature at knots whose events O exceed the E that are expected.
+
+        A parabola of curvature E finds the evidence (O - E)^2 / E there, which one very early event
+        makes boundless. The likelihood's own evidence is, to third order, that of (2E + O) / 3.
+        """
+        layout, expected = self.solver.layout, working.weight[0, 0]
+        events, shares = expected + working.score[0], np.zeros(len(expected))
+        for b in self.slots:
+            seen, owed = (np.abs(layout.slot_sums(b, each)) + 1e-100 for each in (events, expected))
+            shares = np.maximum(shares, layout.largest_near(b, 1 - np.minimum(owed / seen, 1)))
+        return replace(working, weight=working.weight + events * shares / 3)
+
     def learn(self, working: Working) -> float:
         """Choose each prior given the others' present ones. Returns the deviance before."""
+        working = self._tempered(working) if self.solver.problem.loss.timed else working
         solver, problem, net = self.solver, self.solver.problem, self.solver.system(working).reduced
         whole, moment = gram, _ = self._freed(*solver.restate(net.gram, net.moment, self.table))
         if problem.factors:
@@ -118,7 +132,7 @@ def separation_ridge(problem: Problem) -> tuple[Ridge, Ridge]:
     squares = np.ones(problem.width)
     for factor in problem.factors:
         squares[factor.places] = factor.sums(share, 2)
-    squares[: problem.has_intercept] /= 100
+    squares[: problem.has_intercept] /= np.inf if problem.loss.timed else 100
     return Ridge(precision * squares), Ridge(precision / problem.total_weight)
 
 
@@ -164,7 +178,9 @@ def fit_smooth(problem: Problem, bases: Sequence[Basis], separable: bool = False
             break
     assert solution is not None
     perfect = solution.deviance < 1e-7 * problem.null_deviance
-    perfect = perfect and loss.unreachable(problem.y[:, rows])
+    perfect = (
+        separates(solution) if loss.timed else perfect and loss.unreachable(problem.y[:, rows])
+    )
     if not (separable or solution.diverged or perfect or has_run_away(solver.problem)):
         settled = solution if moved < np.inf else replace(solution, converged=False)
         return Smoothed(solver.program, settled)

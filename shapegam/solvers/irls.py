@@ -79,6 +79,9 @@ class Working:
 
     def damped(self, halvings: int) -> "Working":
         """A stiffer model, whose minimum is at most 2^-halvings as far from eta."""
+        if self.coupling:  # which may take nearly all the weights, so the floor starts lower
+            weight = 2.0**halvings * (self.weight + 1e-6 * 2.0**halvings * self.mean_weight)
+            return replace(self, weight=weight, coupling=self.coupling.scaled(2.0**halvings))
         floor = 0.01 * self.mean_weight * np.eye(len(self.weight))[:, :, None]
         return replace(self, weight=self.weight + (2.0**halvings - 1) * (self.weight + floor))
 
