@@ -31,6 +31,7 @@ nav:
       - formulas.md
       - surfaces.md
       - curve-options.md
+      - survival.md
       - tables.md
       - answers.md
       - results.md

@@ -9,6 +9,7 @@ from scipy import special
 from shapegam.design.problem import Problem
 from shapegam.kernels import risk
 from shapegam.losses.risk_sets import Hazards, RiskSets
+from shapegam.noise.verdict import Verdict
 from shapegam.support.arrays import Array, spans
 from shapegam.support.cholesky import resolved
 
@@ -30,6 +31,11 @@ class HazardChecks:
     concordance: float
     error: float
     tests: tuple[DriftTest, ...]
+
+
+def is_robust(problem: Problem) -> bool:
+    """Whether the problem's rule for noise sets the model's own variance aside."""
+    return Verdict(problem.cov_type or "model").robust
 
 
 def _by_unit(problem: Problem, parts: Array) -> Array:
@@ -64,6 +70,22 @@ def concordance(problem: Problem, link: Array) -> tuple[float, float]:
     return (1 + somers) / 2, float(np.linalg.norm(parts))
 
 
+def hazard_errors(problem: Problem, hazards: Hazards, times: Array) -> tuple[Array, float]:
+    """For the log of the baseline hazard summed over the marked times (T,).
+
+    Returns how fast it falls as each row's link rises, and its variance with the links held.
+    """
+    sets, total = hazards.sets, hazards.steps @ times
+    rate = times * hazards.mass / hazards.total / hazards.total / total
+    spared = hazards.gone + hazards.share * hazards.gone_squared
+    squares = rate * (1 + hazards.share * (hazards.gone + spared))
+    shares = hazards.risk * sets.while_at_risk(squares, -rate * spared)
+    if not is_robust(problem):
+        return shares, float(squares.sum() / total)
+    own = problem.weights * sets.while_at_risk(0 * rate, times * hazards.steps / hazards.mass)
+    return shares, float(np.sum(_by_unit(problem, (own / total - shares)[None]) ** 2))
+
+
 def time_scale(sets: RiskSets, copies: Array) -> Array:
     """At each event time, the share of all rows that Kaplan and Meier give an earlier event."""
     whole = RiskSets(sets.start, sets.stop, sets.event, 0 * sets.strata)
@@ -96,11 +118,11 @@ class Drift:
 
 
 def drift_tests(
-    problem: Problem, hazards: Hazards, terms: dict[str, Array], robust: bool
+    problem: Problem, hazards: Hazards, terms: dict[str, Array]
 ) -> tuple[DriftTest, ...]:
     """Score tests for an effect that is linear in `time_scale` (Grambsch and Therneau).
 
-    Each term is its columns (q, n). If `robust`, the scores' variance is that of the rows' own.
+    Each term is its columns (q, n). Under robust noise, the scores' variance is the rows' own.
     """
     if not terms:
         return ()
@@ -112,11 +134,11 @@ def drift_tests(
     follows = crossed @ resolved(level, sizes)[1]
     score = drift.residuals @ time - follows @ drift.residuals.sum(axis=1)
     variance, units = whole - follows @ crossed, np.inf
-    if robust:
+    if is_robust(problem):
         changing, constant = ([hazards.scores(x, f) for x in drift.columns] for f in (time, 1.0))
         parts = _by_unit(problem, changing - follows @ constant)
         variance, units = parts @ parts.T, parts.shape[1]
-        sizes = sizes * problem.unit_weight
+        sizes = sizes * problem.total_weight / problem.nobs
     places: Sequence[slice] = [*spans(map(len, terms.values())), slice(None)]
     tests = []
     for name, own in zip([*terms, "GLOBAL"], places, strict=True):

@@ -169,12 +169,13 @@ class Hazards:
     def drawn(self, link: Array, rng: np.random.Generator) -> RiskSets:
         """New times for rows at these links (n,), under this baseline hazard.
 
-        A row with an event shows no time of censoring, so it takes a later row's.
+        A row with an event shows no time of censoring, so that is drawn from the later rows'.
         """
-        sets, ends = self.sets, np.append(np.sort(self.sets.stop[~self.sets.event]), np.inf)
-        later = np.searchsorted(ends, sets.stop)
-        later = rng.integers(later, np.maximum(len(ends) - 1, later + 1))
-        limit = np.where(sets.event, ends[later], sets.stop)
+        sets, order = self.sets, np.lexsort((~self.sets.event, self.sets.stop))
+        leaving = np.cumsum(~sets.event[order] / np.arange(len(order), 0, -1))
+        later = np.searchsorted(leaving, leaving + rng.exponential(size=len(order)))
+        limit = np.append(sets.stop[order], np.inf)[later][np.argsort(order)]
+        limit = np.where(sets.event, limit, sets.stop)
         so_far, first = np.cumsum(self.steps), np.searchsorted(sets.time_strata, sets.strata)
         first = first if sets.entry is None else np.maximum(first, sets.entry + 1)
         needed = np.append(0.0, so_far)[first] + rng.exponential(np.exp(self.top - link))
@@ -188,17 +189,6 @@ class Hazards:
         """The mean of x (n,) in each risk set, and how it moves as tied events go."""
         mean = self.sets.over_sets(self.risk * x) / self.total
         return mean, self.share * mean - self.sets.over_events(self.risk * x) / self.total
-
-    def errors(self, times: Array, unit: float) -> tuple[Array, float]:
-        """For the hazard summed over the marked times, whose events each weigh about `unit`.
-
-        Returns each row's share in its log's fall as links rise, and that log's own variance.
-        """
-        rate, total = times * self.mass / self.total**2, self.steps @ times
-        spared = self.gone + self.share * self.gone_squared
-        squares = rate * (1 + self.share * (self.gone + spared))
-        shares = self.risk * self.sets.while_at_risk(squares, -rate * spared) / total
-        return shares, unit * squares.sum() / total**2
 
     def scores(self, x: Array, factors: Array | float = 1.0) -> Array:
         """Each row's part (n,) of the score along x, times `factors` at each time (Lin and Wei)."""

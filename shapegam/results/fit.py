@@ -23,6 +23,7 @@ from shapegam.inference.hazard_checks import HazardChecks
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.uncertainty import Stored, Uncertainty
 from shapegam.losses import Loss
+from shapegam.noise.verdict import with_cov_type
 from shapegam.results import (
     coefficients,
     intervals,
@@ -514,9 +515,7 @@ class Fit(Summarised):
             return found.hazards
         if not self.family.timed:
             return None
-        return survival.hazard_checks(
-            self._model, replace(self._training(None), problem=found.problem)
-        )
+        return survival.hazard_checks(self._model, self._weighted(None))
 
     def _timed(self, method: str) -> HazardChecks:
         survival.check_timed(self._model, method)
@@ -571,13 +570,14 @@ class Fit(Summarised):
         return self._frame
 
     def _weighted(self, data: Any) -> Frame:
-        """The rows, for a method that needs their weights and groups."""
+        """The rows, for a method that needs their weights, groups and rule for noise."""
         if data is not None and (unnamed := self._model.spec.unnamed):
             raise InputError(
                 f"The model was fitted with {unnamed[0]}= as an array, which data= cannot supply. "
                 "Leave data= out, or fit with the name of a column."
             )
-        return self._training(data)
+        frame = self._training(data)
+        return replace(frame, problem=with_cov_type(frame.problem, self._model.options.cov_type))
 
     def _weights(self, newdata: Any) -> Array:
         """How much each row counts in an average."""

@@ -13,8 +13,7 @@ from shapegam.errors import InputError, listing
 from shapegam.formula.frame import Frame
 from shapegam.formula.rows import Rows
 from shapegam.formula.table import Table
-from shapegam.inference.hazard_checks import HazardChecks, concordance, drift_tests
-from shapegam.noise.verdict import Verdict
+from shapegam.inference.hazard_checks import HazardChecks, concordance, drift_tests, hazard_errors
 from shapegam.results.model import Model
 from shapegam.results.source import Source, critical_value
 from shapegam.results.summary import Section
@@ -95,7 +94,7 @@ def curve_intervals(
             np.flatnonzero(strata == s),
         )
         if passed.any():
-            shares, variance = hazards.errors(passed, problem.unit_weight)
+            shares, variance = hazard_errors(problem, hazards, passed)
             fit, *ends = source.interval(links.take(own) - seen.mean(shares))[:, 0]
             margin = critical_value(source.level, np.inf) * np.sqrt(variance)
             margins[:, own, k] = np.hypot(ends - fit, margin)
@@ -121,8 +120,7 @@ def hazard_checks(model: Model, frame: Frame) -> HazardChecks:
     """On these rows."""
     problem, link = frame.problem, model.link(frame.rows)
     terms = {name: columns for name, (columns, _) in term_columns(model, frame.rows).items()}
-    robust = Verdict(problem.cov_type or "model").robust
-    tests = drift_tests(problem, problem.hazards(link - problem.offset), terms, robust)
+    tests = drift_tests(problem, problem.hazards(link - problem.offset), terms)
     return HazardChecks(*concordance(problem, link[0]), tests)
 
 

@@ -43,6 +43,9 @@ models = {
         "rings ~ s(length, period=0.5, knots=5) + inc(diameter, knots=4, zero_at=0, special=0.35)",
         abalone,
     ),
+    "cox": sg.fit(
+        "Surv(rings, height > 0.1) ~ dec(length, knots=5) + strata(sex)", abalone, family="cox"
+    ),
     "penalised": sg.path("rings ~ ccv(length) + sex", abalone, alphas=[0.1]).at(0.1),
 }
 folder = Path(__file__).parent / f"version{VERSION}"

@@ -7,7 +7,7 @@ from scipy.interpolate import CubicSpline
 
 from shapegam.errors import InputError
 from shapegam.formula.frame import Frame
-from shapegam.inference.hazard_checks import Drift, HazardChecks, time_scale
+from shapegam.inference.hazard_checks import Drift, HazardChecks, is_robust, time_scale
 from shapegam.results.model import Model
 from shapegam.results.plots.data import binned, marks
 from shapegam.results.plots.figures import ACCENT, FAINT, INK, panels, text
@@ -42,12 +42,15 @@ def plot_hazards(model: Model, frame: Frame, checks: HazardChecks) -> Figure:
     grid, order = np.linspace(time.min(), time.max(), 100), np.argsort(hazards.sets.times)
     ticks = np.interp(np.linspace(grid[0], grid[-1], 6), time[order], hazards.sets.times[order])
     ticks = np.unique([float(f"{tick:.2g}") for tick in ticks])
+    unit = (
+        problem.weights @ problem.prior_weights / problem.total_weight if is_robust(problem) else 1
+    )
     for panel, name in zip(axes, (name for name in terms if name in worst), strict=True):
         columns, beta = terms[name]
         line = len(beta) == 1 and name not in (term.label for term in model.spec.terms)
         drift, fitted = Drift(hazards, columns if line else beta[None] @ columns), beta[0] ** line
         change, error = _smoothed(drift, time, grid)
-        margin = special.ndtri(0.975) * error * np.sqrt(problem.unit_weight)
+        margin = special.ndtri(0.975) * error * np.sqrt(unit)
         panel.fill_between(
             grid, *(fitted + change + [-margin, margin]), color=INK, alpha=0.15, lw=0
         )
