@@ -18,6 +18,8 @@ from shapegam.fitting.smooth_model import with_pattern
 from shapegam.fitting.tracing import PENALTIES, PathOptions, Tracer, with_null_loss
 from shapegam.formula.folds import read_folds
 from shapegam.formula.frame import Frame, build_frame
+from shapegam.formula.reading import Reading
+from shapegam.formula.table import Table, is_partitioned
 from shapegam.losses import resolve_loss
 from shapegam.noise.verdict import COV_TYPES
 from shapegam.results.cross_validation import CrossValidation
@@ -50,8 +52,14 @@ def _check_number(name: str, value: Any, optional: bool = False) -> None:
         raise InputError(f"{name}={value!r} must be a number from 0 up{or_none}.")
 
 
-def _frame(formula: str, data: Any, family: Any, **options: Any) -> Frame:
-    frame = build_frame(formula, data, resolve_loss(family), _caller_scope(), **options)
+def _frame(formula: str, data: Any, family: Any, how: dict[str, bool], **rows: Any) -> Frame:
+    """`how` holds the options of `build_frame`, and `rows` those of `Reading`."""
+    table = Table(data)
+    reading = Reading(formula, table, resolve_loss(family), _caller_scope(), **rows)
+    return _checked(build_frame(reading, table, **how))
+
+
+def _checked(frame: Frame) -> Frame:
     if frame.spec.terms and not frame.problem.loss.increasing:
         raise InputError(
             f"The {frame.problem.loss.link_name} link is decreasing, so it would turn every shape "
@@ -85,6 +93,7 @@ def fit(
         Such as "y ~ cvx(x1) + inc(x2) + auto(x3) + group".
     data
         A pandas, polars or Arrow table, a dict of columns or a list of records. It is only read.
+        A Dask DataFrame is fitted in a few passes over its partitions.
     family
         "gaussian", "binomial", "poisson", "multinomial", "gamma", "tweedie",
         "negative_binomial", "cox" for a `Surv(time, event)` response, or a statsmodels family
@@ -137,7 +146,22 @@ def fit(
     if (cov_type == "cluster") != (groups is not None):
         raise InputError("cov_type='cluster' and groups= go together: give both, or neither.")
     rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
-    frame = _frame(formula, data, family, groups=groups, smooth=bool(smooth), **rows)
+    if is_partitioned(data):
+        from shapegam.partitions import passes, scan  # imports Dask
+
+        reading = Reading(
+            formula,
+            scan.heading(data),
+            resolve_loss(family),
+            _caller_scope(),
+            groups=groups,
+            **rows,
+        )
+        scan.check_request(reading, bool(smooth), method, solver)
+        scanned = scan.scan(reading, data)
+        frame = _checked(scanned.frame)
+    else:
+        frame = _frame(formula, data, family, {"smooth": bool(smooth)}, groups=groups, **rows)
     if frame.problem.groups is not None and not frame.problem.groups.any():
         raise InputError(
             "groups has one value in all rows; clustered errors need at least two clusters."
@@ -154,6 +178,8 @@ def fit(
             raise InputError(f"{name}= would do nothing here: it is for {needs}.")
     alpha = None if alpha is None else float(alpha)
     options = Options(method, alpha, solver, float(time_limit), cov_type, frame.most_pairs)
+    if is_partitioned(data) and not scanned.complete:
+        return passes.fit_in_passes(scanned, options)
     estimate = fit_problem(frame.problem, options)
     return fit_of(frame.with_pairs(estimate.pairs), estimate)
 
@@ -240,7 +266,7 @@ def path(
     2.549
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
-    frame = _frame(formula, data, family, penalised=True, **rows)
+    frame = _frame(formula, data, family, {"penalised": True}, **rows)
     return _path(frame, alphas, PathOptions(penalty, standardize, q, lambdas, free_linear, solver))
 
 
@@ -280,7 +306,9 @@ def cross_validate(
         The number of joblib workers; folds run on the active joblib backend.
     """
     rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
-    frame = _frame(formula, data, family, groups=groups, reserved=(folds,), penalised=True, **rows)
+    frame = _frame(
+        formula, data, family, {"penalised": True}, groups=groups, reserved=(folds,), **rows
+    )
     for term in frame.spec.terms:
         if term.extrapolate == "raise":
             raise InputError(
@@ -317,7 +345,7 @@ def acdc(
     """
     check_choice("solver", solver, SOLVERS)
     _check_number("alpha", alpha, optional=True)
-    frame = _frame(formula, data, "gaussian", weights=weights, missing=missing, all_open=True)
+    frame = _frame(formula, data, "gaussian", {"all_open": True}, weights=weights, missing=missing)
     problem, terms = frame.problem, [c for term in frame.problem.terms if (c := term.candidate())]
     if not 0 < len(terms) == len(problem.terms):
         raise InputError("acdc() needs single columns to screen, as in 'y ~ x1 + x2' or 'y ~ .'.")

@@ -50,6 +50,9 @@ FOLD_SHARPNESS = 2.0, 30.0  # per sd of the arguments: from nearly a bowl to nea
 # Pools of event times in the curvature of a Cox model with curves or random effects.
 POOLED_TIMES = 256
 
+# Rows that are drawn evenly from a table in partitions; a table with no more is fitted in memory.
+SAMPLE_ROWS = 100_000
+
 # Ridges.
 SEPARATION_SPREAD = 4.0  # prior sd of a line on separable data, in links per sd of its column
 WIDEST_LEVELS = 50.0  # a random effect's sd in links, at which its levels count as separable

@@ -11,6 +11,7 @@ PACKAGE = Path(sg.__file__).parent
 LAYERS = [
     {"__init__", "sklearn", "simulate"},
     {"api", "datasets"},
+    {"partitions"},
     {"results"},
     {"formula"},
     {"inference"},

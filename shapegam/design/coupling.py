@@ -12,13 +12,21 @@ the curvature slightly. The score and the deviance stay exact, and with them the
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
+from shapegam.design.products import Products
+from shapegam.errors import InputError
 from shapegam.kernels import risk
 from shapegam.losses.risk_sets import Hazards
 from shapegam.support.arrays import Array
 
+if TYPE_CHECKING:
+    from shapegam.design.rows import RowSource
+
+_MOST_CELLS = 50_000_000
 # Takes row weights (n,), each row's group and the number of groups, to sums (groups, m).
 Summed = Callable[[Array, Array, int], Array]
 
@@ -78,6 +86,26 @@ class Coupling:
     def _centred(self, values: Array) -> Array:
         root = self._root
         return values - np.multiply.outer(root, root @ values / max(root @ root, 1e-300))
+
+    def products(self, rows: "RowSource", weight: Array, target: Array) -> Products:
+        """A design's cross-products, less this part."""
+        total = rows.products(weight, target)
+        slots = self.of_sums(lambda own, *groups: rows.group_sums(own[None], *groups))
+        total.gram -= slots.T @ slots
+        if factor := rows.factor:
+
+            def level_sums(own: Array, groups: Array, count: int) -> Array:
+                if factor.width * count > _MOST_CELLS:
+                    sizes = (
+                        f"{count - 1:,} strata beside a random effect of {factor.width:,} levels"
+                    )
+                    raise InputError(f"{sizes} are too many. Use cov_type='cluster' in its place.")
+                cells = own * factor.sizes, (groups, factor.codes)
+                return sparse.coo_array(cells, (count, factor.width)).toarray()
+
+            total.coupled = self.of_sums(level_sums)
+            total.crossed -= total.coupled.T @ slots
+        return total
 
     def scaled(self, factor: float) -> "Coupling":
         """The same with U'U so many times as large."""

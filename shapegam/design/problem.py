@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from shapegam.support.arrays import Array
 from shapegam.terms.base import Term
 from shapegam.terms.effect import Effect
 from shapegam.terms.factor import Factor
+
+if TYPE_CHECKING:
+    from shapegam.design.remainder import Remainder
 
 MAX_WRITTEN_OUT = 50_000_000  # rows
 MAX_CELLS = 400_000_000
@@ -132,6 +135,12 @@ class Problem:
     anchors: Anchors | None = None  # part of `deviance` and `working`
     tilt: Tilt | None = None  # likewise
     risk: RiskSets | None = None  # of a timed loss; the intercept then means nothing
+    rest: "Remainder | None" = None  # the whole of a table of which these rows are a sample
+
+    @property
+    def coupled(self) -> bool:
+        """Whether the deviance is more than a sum over these rows, each by itself."""
+        return self.risk is not None or self.rest is not None
 
     @property
     def n(self) -> int:
@@ -141,6 +150,8 @@ class Problem:
     @cached_property
     def nobs(self) -> int:
         """The number of observations."""
+        if self.rest is not None:
+            return self.rest.totals.nobs
         return self.n if self.repeats is None else int(self.repeats.sum())
 
     @property
@@ -285,7 +296,11 @@ class Problem:
         if self.risk is not None:
             return self.hazards(eta).deviance
         link, anchors = eta + self.offset, self.anchors
-        total = self.loss.deviance(self.y, link, self.counted)
+        if (rest := self.rest) is None:
+            total = self.loss.deviance(self.y, link, self.counted)
+        else:
+            own = self.y[:, rest.own], link[:, rest.own], self.counted[rest.own]
+            total = max(self.loss.deviance(*own) + rest.totals.deviance + rest.change(link), 0.0)
         if anchors is not None:
             total += float(np.vdot(anchors.score(link), anchors.centre - link[:, anchors.rows]))
         if self.tilt is not None:
@@ -301,7 +316,13 @@ class Problem:
         if self.risk is not None:
             return self.hazards(eta).working()
         link = eta + self.offset
-        weight, score = self.loss.working(self.y, link, self.counted)
+        if (rest := self.rest) is None:
+            weight, score = self.loss.working(self.y, link, self.counted)
+        else:
+            weight, score = rest.shown.copy(), rest.score(link)
+            own = self.loss.working(self.y[:, rest.own], link[:, rest.own], self.counted[rest.own])
+            weight[:, :, rest.own] += own[0]
+            score[:, rest.own] += own[1]
         if self.anchors is not None:
             weight = weight.copy()  # it may be the problem's own weights
             weight[:, :, self.anchors.rows] += self.anchors.precision
@@ -328,6 +349,8 @@ class Problem:
         """The sum of the squared Pearson residuals."""
         if self.loss.quadratic:
             return self.deviance(eta)
+        if self.rest is not None:
+            return self.rest.totals.pearson + self.rest.change(eta + self.offset)
         weight, score = self.working(eta)
         return float(np.sum(score * (score / np.maximum(weight[0], 1e-300))))
 
@@ -382,6 +405,7 @@ class Problem:
             groupings=None if self.groupings is None else self.groupings.take(rows),
             anchors=None,
             tilt=None,
+            rest=None,
             risk=None if self.risk is None else self.risk.take(rows),
         )
 

@@ -9,6 +9,7 @@ Putting that in leaves a problem in v alone, with Gram matrix B'WB - H'DH (a Sch
 solvers never see the levels, and cost and memory are linear in their number.
 """
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -48,6 +49,9 @@ class Products:
     own: Array
     pulled: Array
     coupled: Array | None = None
+
+    def __add__(self, other: "Products") -> "Products":
+        return deepcopy(self).__iadd__(other)
 
     def __iadd__(self, other: "Products") -> "Products":
         for name, mine in vars(self).items():

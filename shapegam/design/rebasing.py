@@ -149,7 +149,7 @@ def _unseen_in_risk_sets(problem: Problem) -> Array:
     coupling = plain.coupling(plain.offset)
     assert coupling is not None
     weight = coupling.hazards.working()[0]
-    gram = Layout(plain, (), ()).rows.products(weight, plain.y, coupling).gram
+    gram = coupling.products(Layout(plain, (), ()).rows, weight, plain.y).gram
     spectrum, axes = np.linalg.eigh(gram / (weight.sum() or 1.0))
     root = (axes * np.sqrt(np.where(spectrum > _SEEN, spectrum, 0.0))).T
     root *= np.sum(root**2, axis=0) > _SEEN

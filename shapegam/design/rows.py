@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from shapegam.design.coupling import Coupling
-from shapegam.design.problem import Problem, check_cells
+from shapegam.design.problem import Problem
 from shapegam.design.products import Products, Reduced, dense_products
 from shapegam.kernels import hats
-from shapegam.support.arrays import Array
+from shapegam.support.arrays import Array, Sparse
 from shapegam.support.runtime import across_cores, row_ranges
 
 
@@ -41,7 +40,7 @@ class RowSource:
     def _over_parts(self, work: Callable[[int, int], Any], gather: Any = list) -> Any:
         return across_cores(lambda ends: work(*ends), self._parts, self.problem.n, gather)
 
-    def products(self, weight: Array, target: Array, coupling: Coupling | None = None) -> Products:
+    def products(self, weight: Array, target: Array) -> Products:
         """The cross-products under weights (K, K, n), with a weighted response (K, n)."""
         known = self._dense if self._dense and self._dense[0] is weight else None
         accumulate = partial(self._accumulate, weight, target, known is None)
@@ -50,20 +49,6 @@ class RowSource:
             self._dense_block(total.gram)[:] = known[1]
         elif len(self.problem.columns) > 1:
             self._dense = weight, self._dense_block(total.gram).copy()
-        return total if coupling is None else self._coupled(total, coupling)
-
-    def _coupled(self, total: Products, coupling: Coupling) -> Products:
-        slots = coupling.of_sums(lambda rows, *groups: self.group_sums(rows[None], *groups))
-        total.gram -= slots.T @ slots
-        if factor := self.factor:
-
-            def level_sums(rows: Array, groups: Array, count: int) -> Array:
-                check_cells(factor.width, count, "Use fewer strata beside a random effect")
-                cells = rows * factor.sizes, (groups, factor.codes)
-                return sparse.coo_array(cells, (count, factor.width)).toarray()
-
-            total.coupled = coupling.of_sums(level_sums)
-            total.crossed -= total.coupled.T @ slots
         return total
 
     def _dense_block(self, gram: Array) -> Array:
@@ -137,3 +122,35 @@ class RowSource:
         sums, n = np.zeros((count, self.start[-1] + 1)), self.problem.n
         hats.group_sums(self._design, rows, np.ones(n), groups, sums, 0, n)
         return sums[:, :-1]
+
+    def totals(self, rows: Array) -> Array:
+        """Rows (K, n) summed over each slot, and then over each level in each linear predictor."""
+        slots = self.group_sums(rows, np.zeros(self.problem.n, np.intp), 1)
+        return np.append(slots, self.factor.sums(rows) if self.factor else ())
+
+    def at(self, coef: Array) -> Array:
+        """The linear predictors (K, n) of coefficients in that order."""
+        slots, levels = np.split(coef, self.start[-1:])
+        return self.predict(np.append(slots, 0.0), levels.reshape(self.problem.outputs, -1))
+
+    def matrices(self) -> tuple[Sparse, Sparse]:
+        """The slots' columns and the levels', with a row for each row of each linear predictor."""
+        position, by, by_row, start, output, columns, _ = self._design
+        outputs, n = self.problem.y.shape
+        dense = sparse.csr_array(columns.T)
+        dense.resize(n, self.width)
+        slots = sparse.block_diag([dense] * outputs, "csr")
+        slots.resize(outputs * n, start[-1] + 1)
+        cells = position.astype(np.intp)
+        sizes = (
+            np.array([1 - (position - cells), position - cells])
+            * np.r_[by, np.ones((1, n))][by_row]
+        )
+        places = np.broadcast_arrays(
+            output[:, None] * n + np.arange(n), cells + start[:-1, None] + [[[0]], [[1]]]
+        )
+        slots += sparse.csr_array((sizes.ravel(), [each.ravel() for each in places]), slots.shape)
+        levels = self.factor.matrix() if self.factor else sparse.csr_array((n, 0))
+        return sparse.csr_array(slots)[:, :-1], sparse.csr_array(
+            sparse.block_diag([levels] * outputs)
+        )

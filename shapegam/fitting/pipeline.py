@@ -86,7 +86,7 @@ def _choose(problem: Problem, options: Options, backend: Backend) -> Choice:
 
 def _with_loss_parameter(problem: Problem, pattern: Sequence[str], rounds: int = 25) -> Problem:
     """Alternate between the fit and any parameter of the loss's own."""
-    for _ in range(rounds if problem.loss.estimated else 0):
+    for _ in range(rounds if problem.loss.estimated and not problem.rest else 0):
         model, before = SmoothModel(problem, pattern), problem.loss.parameter or 0.0
         loss = model.rebased.problem.reestimated(unfitted_link(model))
         problem = replace(problem, loss=loss)

@@ -51,9 +51,14 @@ class SmoothModel:
         return {j: own and own.term.beside(own, alone, problem.weights) for j, own in alone.items()}
 
     @property
+    def bases(self) -> dict[int, Basis]:
+        """By its term's number, each basis as it is before the fit."""
+        return {j: basis for j, basis in self._bases.items() if basis}
+
+    @property
     def numbers(self) -> list[int]:
         """The term of each basis."""
-        return [j for j, basis in self._bases.items() if basis]
+        return list(self.bases)
 
     @cached_property
     def thin(self) -> list[Thin]:
@@ -66,8 +71,7 @@ class SmoothModel:
         return self._anchored.program.problem.anchors if self._anchored else None
 
     def _fit(self, problem: Problem, separable: bool = False) -> Smoothed:
-        bases = [basis for basis in self._bases.values() if basis]
-        return fit_smooth(problem, bases, separable).zeroed()
+        return fit_smooth(problem, list(self.bases.values()), separable).zeroed()
 
     def _pilot(self, problem: Problem, anchors: Anchors) -> Smoothed:
         """Even loose anchors can stop a fit that runs to infinity. Looser ones then move it."""

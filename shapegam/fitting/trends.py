@@ -14,7 +14,7 @@ _ROWS = 20_000
 def opposing_trend(problem: Problem, eta: Array, basis: Basis, curve: Effect) -> str:
     """The word for a residual trend that outweighs the curve and breaks its shape, if any."""
     axis, k, shape = basis.term.axis, basis.term.output, basis.shape
-    rows = slice(None, None, 1 + problem.n // _ROWS)
+    rows = slice(None, None, 1 if problem.rest else 1 + problem.n // _ROWS)
     link = problem.row_links(eta)[:, rows]
     weight, score = problem.loss.working(problem.y[:, rows], link, problem.weights[rows])
     by = 1.0 if axis.by is None else axis.by[rows]
@@ -32,6 +32,11 @@ def opposing_trend(problem: Problem, eta: Array, basis: Basis, curve: Effect) ->
         variance = np.sum(terms**2 / problem.copies[rows])
         if problem.groups is not None:
             variance = np.sum(np.bincount(problem.groups[rows], terms) ** 2)
+        if problem.rest:  # the sample shows the noise, and the whole table the trend
+            terms, variance = (
+                problem.working(eta)[1][k] * by * trend,
+                terms @ problem.per_copy(terms),
+            )
         against = -sign * terms.sum() if abs(sign) == 1 else 0.0
         if against > STRONG_TREND * np.sqrt(variance) and against**2 > size * (weight @ trend**2):
             return words[sign < 0]

@@ -1,6 +1,6 @@
 """The model frame: one mask over the rows, then the specification, then the arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 
 from shapegam.design.problem import Problem
-from shapegam.errors import FormulaError, InputError, check_choice, listing
+from shapegam.errors import FormulaError, InputError
 from shapegam.fitting.eventless import with_event_prior
 from shapegam.fitting.pairs import Pair, with_pairs
 from shapegam.formula import surfaces
 from shapegam.formula.builder import Builder
 from shapegam.formula.curve_options import refuse_under_a_penalty
-from shapegam.formula.expressions import Expression, label_of, untrained
-from shapegam.formula.follow_up import check_family, read_follow_up
+from shapegam.formula.expressions import label_of
+from shapegam.formula.follow_up import read_follow_up
 from shapegam.formula.groupings import FormulaGroupings
 from shapegam.formula.random_terms import check_random
+from shapegam.formula.reading import Reading, checked_gaps
 from shapegam.formula.response import read_response, read_trials, read_weights
 from shapegam.formula.rows import Rows
 from shapegam.formula.spec import Spec
-from shapegam.formula.syntax import Atom
 from shapegam.formula.table import Table
 from shapegam.formula.tally import mark_tally
-from shapegam.formula.terms import MISSING_RULES, Parsed, parse
+from shapegam.formula.terms import Parsed
 from shapegam.formula.training import train
 from shapegam.losses import Loss
 from shapegam.support.arrays import Array
@@ -59,33 +59,19 @@ class Frame:
 
 
 def build_frame(
-    formula: str,
-    data: Any,
-    family: Loss,
-    scope: Mapping[str, Any],
+    reading: Reading,
+    whole: Table,
     *,
-    weights: Any = None,
-    freq_weights: Any = None,
-    missing: str = "drop",
-    event: Any = None,
-    groups: Any = None,
     smooth: bool = True,
-    reserved: tuple[Any, ...] = (),
     all_open: bool = False,
     penalised: bool = False,
 ) -> Frame:
-    """Read a formula and a table.
+    """The frame of a table.
 
-    `scope` holds the caller's variables and functions. `reserved` columns stay out of `.`.
     With `all_open`, plain main effects are read as if inside `auto()`. `penalised` terms get
     their knots and smoothness from a path, and take no options for them.
     """
-    check_choice("missing", missing, MISSING_RULES)
-    whole = Table(data)
-    vectors = {"weights": weights, "freq_weights": freq_weights, "groups": groups}
-    named = {name for name in (*vectors.values(), *reserved) if isinstance(name, str)}
-    parsed = parse(formula, whole, scope, named)
-    check_family(family, parsed.times, parsed.strata)
+    parsed, family, event = reading.parsed, reading.family, reading.event
     if family.timed and penalised:
         raise InputError(
             f"path() and cross_validate() do not take family={family.name!r}. "
@@ -98,20 +84,17 @@ def build_frame(
         raise FormulaError("pairs() is for fit(). Here every term is additive.")
     for request in parsed.requests if penalised or all_open else ():
         refuse_under_a_penalty(request.function, request.options)
-    rules = _missing_rules(parsed, missing)
-    expressions = {atom: untrained(atom, whole, scope) for atom in rules}
-    prior, counts = read_weights(weights, whole), read_weights(freq_weights, whole, "freq_weights")
-    trials = None
-    if parsed.trials is not None:
-        trials = replace(untrained(parsed.trials, whole, scope), label=parsed.response_label)
-        expressions[parsed.response] = replace(expressions[parsed.response], label=trials.label)
-        prior = prior * read_trials(trials, whole, family, event)
-    clusters = None if groups is None else whole.vector(groups, "groups").as_levels().values
-    lacking = {"the weights": np.isnan(prior + counts)}
-    lacking |= {} if clusters is None else {"the groups": np.isnan(clusters)}
-    weighted = (prior != 0) & (counts != 0)
-    used, gaps = _mask(whole, expressions, rules, missing, lacking, weighted, parsed.response)
-    table, repeats = whole.take(used), None if freq_weights is None else counts[used]
+    mask, expressions, trials = reading.mask(whole), reading.expressions, reading.trials
+    gaps, used, prior, vectors = (
+        checked_gaps(mask.counts, mask.lacking),
+        mask.used,
+        mask.prior,
+        reading.vectors,
+    )
+    table, repeats = (
+        whole.take(used),
+        None if vectors["freq_weights"] is None else mask.copies[used],
+    )
 
     follow_up, classes = None, tuple[Any, ...]()
     if family.timed:
@@ -121,25 +104,28 @@ def build_frame(
     else:
         trained, contrasted = train(expressions[parsed.response], table, repeats)
         levels = contrasted and contrasted.levels
-        has_weights = weights is not None or trials is not None
+        has_weights = vectors["weights"] is not None or trials is not None
         response, y, classes = read_response(trained, levels, table, family, event, has_weights)
-    builder = Builder(parsed, table, expressions, rules, prior[used], repeats)
+    builder = Builder(parsed, table, expressions, reading.rules, prior[used], repeats)
     modelled = classes[:-1] if family.name == "multinomial" else ()
     fields = builder.plan(modelled, smooth, dense=penalised or all_open or family.timed)
     fields["follow_up"] = follow_up
     fields |= {key: given if isinstance(given, str) else None for key, given in vectors.items()}
     fields["unnamed"] = tuple(key for key, v in vectors.items() if not isinstance(v, str | None))
-    spec = Spec(formula, response, classes, modelled, trials=trials, lacking=gaps, **fields)
+    spec = Spec(reading.formula, response, classes, modelled, trials=trials, lacking=gaps, **fields)
     read = {c for f in spec.features if not f.expression.bare for c in f.expression.columns}
     kept = {name: table[name].at(np.arange(table.n)) for name in read}  # the table may be edited
     rows = Rows(spec, table.n, Table.of(kept) if kept else None, dict(enumerate(builder.values)))
-    clusters = None if clusters is None else clusters[used]
+    clusters = (
+        None
+        if reading.groups is None
+        else whole.vector(reading.groups, "groups").as_levels().values[used]
+    )
     problem = rows.problem(y, prior[used], family, clusters, repeats)
     problem = replace(problem, groupings=FormulaGroupings(spec, builder.values, slice(None)))
     problem = _with_table(problem, spec, table)
     check_random(spec, problem, penalised or all_open)
-    incomplete = int(np.nan_to_num(counts[weighted & ~used], nan=1).sum())
-    dropped = incomplete, int((~weighted).sum())
+    dropped = mask.counts["incomplete"], mask.counts["unweighted"]
     return Frame(spec, problem, rows, table.index, used, *dropped, parsed.most_pairs)
 
 
@@ -185,55 +171,3 @@ def _refuse_idle_options(parsed: Parsed, smooth: bool, penalised: bool) -> None:
                 raise FormulaError(
                     f"{term}: {name}= is for smooth curves, and this one has smooth=False."
                 )
-
-
-def _missing_rules(parsed: Parsed, missing: str) -> dict[Atom, str]:
-    """What to do where each atom is missing. Only predictors can have a missing level."""
-    strict = "raise" if missing == "raise" else "drop"
-    rules = {atom: missing for term in parsed.parametric for atom in term}
-    rules |= {atom: missing for request in parsed.random for atom in request.atoms}
-    for request in parsed.requests:
-        rules |= dict.fromkeys(request.arguments, request.options.get("missing", missing))
-        if request.by:
-            rules.setdefault(request.by, missing)
-    needed = parsed.response, *parsed.offsets, *parsed.times, *parsed.strata
-    return rules | dict.fromkeys(needed, strict)
-
-
-def _mask(
-    table: Table,
-    expressions: dict[Atom, Expression],
-    rules: dict[Atom, str],
-    missing: str,
-    lacking: dict[str, Array],
-    weighted: Array,
-    response: Atom,
-) -> tuple[Array, tuple[tuple[str, int], ...]]:
-    """The rows to use, and what the others lack, in how many rows."""
-    strict = set(lacking) if missing == "raise" else set()
-    for atom, expression in expressions.items():
-        if rules[atom] != "level" and not (complete := expression.known(table)).all():
-            lacking[expression.label] = ~complete
-            strict |= {expression.label} if rules[atom] == "raise" else set()
-    for label in lacking:
-        if label in strict and (gaps := lacking[label] & weighted).any():
-            rows = f"{gaps.sum()} rows: {listing(table.index[gaps].tolist(), 3)}"
-            advice = "Use missing='drop' to leave them out, or missing='level' to keep them."
-            raise InputError(f"{label} is missing in {rows}. {advice}")
-    incomplete = np.logical_or.reduce(list(lacking.values())) & weighted
-    used = weighted & ~incomplete
-    counts = {label: int(np.sum(gaps & weighted)) for label, gaps in lacking.items()}
-    found = sorted(((k, count) for k, count in counts.items() if count), key=lambda pair: -pair[1])
-    # Rows without a response are often just the ones to predict.
-    answered = np.sum(weighted & ~lacking.get(expressions[response].label, np.False_))
-    if not used.any() or used.sum() < answered / 2:
-        causes = [f"{label} is missing in {count:,}" for label, count in found[:5]]
-        causes += [] if weighted.all() else [f"the weight is 0 in {(~weighted).sum():,}"]
-        advice = (
-            " Leave out the emptiest columns with `- name`, keep their rows with missing='level', "
-            "or drop the rows yourself with dropna()."
-        )
-        left = f"Only {used.sum():,} rows" if used.any() else "No rows"
-        why = "; ".join(causes) or "the table is empty"
-        raise InputError(f"{left} are left of {table.n:,}: {why}.{advice if found else ''}")
-    return used, tuple(found)

@@ -144,7 +144,17 @@ def _shape(values: Any) -> tuple[int, ...]:
     return (len(values),) if column else np.shape(values)
 
 
+def is_partitioned(data: Any) -> bool:
+    """Whether it is a Dask DataFrame, without importing Dask."""
+    return library_of(data) == "dask" and hasattr(data, "columns")
+
+
 def _not_a_table(data: Any, argument: str) -> InputError:
+    if is_partitioned(data):
+        return InputError(
+            f"{argument} is a Dask table, which only fit() and predict() take. Here, pass "
+            "rows that fit in memory, such as table.sample(frac=0.01).compute()."
+        )
     tables = "a pandas or polars DataFrame, an Arrow table, a dict of columns or a list of records"
     return InputError(f"{argument} is a {type(data).__name__}; pass {tables}.")
 

@@ -242,7 +242,7 @@ def term_tests(
                 test = replace(test, p_shape=freed.p_shape)
         # On separable data the residuals vanish too, so a tiny robust p-value proves nothing.
         settled = test.p_effect < _NEGLIGIBLE and not smoothed.separable
-        settled |= program.problem.loss.quadratic
+        settled |= program.problem.loss.quadratic or program.problem.rest is not None
         if not settled and _far_from_null(program.bases[b].term, solution.effects[b], noise):
             at_null = _Bins(program, _flattened(program, solution, b), {b: binned[b]}, scales)
             test = replace(test, p_effect=at_null.test(b, noise, elsewhere=True)[0].p_effect)

@@ -73,6 +73,20 @@ def _ranges(problem: Problem) -> Array:
     return ranges
 
 
+def _likelihoods(problem: Problem, link: Array, copies: Array, scale: float) -> tuple[float, float]:
+    """The log likelihood of so many copies of each row, and the deviance of the overall level."""
+    loss, eta = problem.loss, link - problem.offset
+    if loss.has_dispersion:
+        scale = loss.loglik_scale(problem.deviance(eta), problem.total_weight, problem.nobs, scale)
+    if rest := problem.rest:
+        return rest.totals.loglik - rest.change(link) / (2 * scale), rest.totals.null_deviance
+    level = replace(problem.without_priors().with_level_only(problem.has_intercept), terms=())
+    null = SmoothModel(level, ()).smoothed.solution.deviance
+    if loss.timed:
+        return problem.hazards(eta).loglik, null
+    return loss.loglik(problem.y, link, problem.prior_weights, copies, scale), null
+
+
 def _seen(info: Information, b: int, root: Array) -> float:
     """The errors of basis b's values if it stood alone, over those of its `root`; at most 1."""
     fisher = info.noise.weight[info.layout.bases[b].term.output]
@@ -126,12 +140,7 @@ class Uncertainty:
         scale = tilted.dispersion(eta - problem.offset, total)
         scale = np.nan if problem.saturated(total) else scale
         copies = problem.copies * ~self.certain
-        if problem.loss.timed:
-            loglik = problem.hazards(eta - problem.offset).loglik
-        else:
-            loglik = problem.loss.loglik(problem.y, eta, problem.prior_weights, copies, scale)
-        level = replace(problem.without_priors().with_level_only(problem.has_intercept), terms=())
-        null = SmoothModel(level, ()).smoothed.solution.deviance
+        loglik, null = _likelihoods(problem, eta, copies, scale)
         average = (eta - problem.offset) @ problem.weights / problem.total_weight
         return Statistics(
             tuple(edf), total, scale, loglik, null, average, _ranges(problem), *random

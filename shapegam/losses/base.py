@@ -26,6 +26,7 @@ class Loss:
     canonical = False  # the weights of `working` are the deviance's own curvature
     categorical = False  # responses are classes, or shares of them
     discrete = False  # responses are counts over their weights
+    adds_up = True  # a fit needs only sums over the rows, which may then lie in partitions
     timed = False  # responses are events, which a problem compares within its risk sets
     support = -np.inf, np.inf  # of the mean
     tolerance = 1e-14  # of the objective; Fisher scoring shrinks the error, and Newton squares it
@@ -82,6 +83,10 @@ class Loss:
     def loglik(self, y: Array, eta: Array, weights: Array, copies: Array, scale: float) -> float:
         """The log likelihood of so many copies of each weighted row, as R's `logLik` gives it."""
         return np.nan
+
+    def loglik_scale(self, deviance: float, weight: float, nobs: int, pearson: float) -> float:
+        """The dispersion at which R takes that, given the total weight and Pearson's estimate."""
+        return pearson
 
     def outside(self, y: Array) -> tuple[Array, str]:
         """Which responses (n,) the loss cannot take, and what it needs in words."""

@@ -11,7 +11,8 @@ _WIDEST = 100.0  # log hazard ratios between events; only a fit that runs away g
 class Cox(LogPoisson):
     """Given its baseline hazard, each row's event is a Poisson count. See risk_sets.py."""
 
-    name, timed, tolerance = "cox", True, 1e-11  # the deviance is large beside what a fit gains
+    name, timed, adds_up = "cox", True, False
+    tolerance = 1e-11  # the deviance is large beside what a fit gains
 
     def start(self, average: Array) -> Array:
         return np.zeros(average.shape)

@@ -18,9 +18,11 @@ class Gaussian(GLM):
         return np.ones_like(mean)
 
     def loglik(self, y: Array, eta: Array, weights: Array, copies: Array, scale: float) -> float:
-        deviance = max(self.deviance(y, eta, weights * copies), 1e-100)
-        spread = np.log(2 * np.pi * deviance / copies.sum())
-        return float(np.sum(copies * (np.log(weights) - spread - 1))) / 2
+        spread = float(copies @ np.log(2 * np.pi * scale / weights))
+        return -(spread + self.deviance(y, eta, weights * copies) / scale) / 2
+
+    def loglik_scale(self, deviance: float, weight: float, nobs: int, pearson: float) -> float:
+        return max(deviance, 1e-100) / nobs
 
     def sample(self, eta: Array, weights: Array, scale: float, rng: np.random.Generator) -> Array:
         return rng.normal(self.mean(eta), np.sqrt(scale / weights))

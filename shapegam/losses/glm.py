@@ -106,9 +106,10 @@ class GLM(Loss):
         return (above - 2 * at + below + (above - below) ** 2 / (4 * at)) / (1e-3 * mean) ** 2
 
     def loglik(self, y: Array, eta: Array, weights: Array, copies: Array, scale: float) -> float:
-        total = weights * copies
-        scale = self.deviance(y, eta, total) / total.sum() if self.has_dispersion else 1.0
-        return float(total @ self.glm.loglike_obs(y[0], self.mean(eta[0]), scale=max(scale, 1e-12)))
+        return float(weights * copies @ self.glm.loglike_obs(y[0], self.mean(eta[0]), scale=scale))
+
+    def loglik_scale(self, deviance: float, weight: float, nobs: int, pearson: float) -> float:
+        return pearson if self.keyword else max(deviance / weight, 1e-12)
 
     def outside(self, y: Array) -> tuple[Array, str]:
         if not self.takes_zero:

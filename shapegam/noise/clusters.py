@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from shapegam.constants import ENOUGH_CLUSTER_DF, MANY_CLUSTERS, SELF_FITTED
+from shapegam.design.products import Products, Reduced
 from shapegam.noise.smoother import Smoother
-from shapegam.support.arrays import Array, block_diagonal
+from shapegam.support.arrays import Array, Sparse, block_diagonal
 from shapegam.terms.factor import Factor
 
 _EXACT_WORK = 2e9  # operations, beyond which only a cluster's mean is followed through the fit
@@ -44,10 +45,6 @@ class Clusters:
     def sums(self, rows: Array) -> Array:
         """Values (m, n) summed to (m, clusters)."""
         return np.array([np.bincount(self._groups, row) for row in rows])
-
-    def marginal(self, directions: Array) -> Array:
-        """What multiplies the rows' scores, to give the noise along these directions."""
-        return directions
 
     def _variances(self, directions: Array) -> Array:
         rows = np.einsum("mkn,kln,mln->mn", directions, self._weight, directions)
@@ -147,6 +144,19 @@ class Clusters:
             across += squared_trace(scaled, solved.T)
             across += 2 * np.vdot(scaled.T @ t, solved.T @ (h.T * scale[:, None]))
         return retained, shares.sum() ** 2 / max(shares @ shares + across, 1e-300)
+
+
+def cluster_products(sums: Array, levels: Sparse, reduced: Reduced) -> Products:
+    """The covariance of the scores whose `Smoother.cluster_sums` these are."""
+    crossed, own, outputs = (
+        np.zeros(reduced.pull.shape),
+        np.zeros(reduced.inverse.shape),
+        len(reduced.pull),
+    )
+    for k, other in np.ndindex(outputs, outputs if levels is not None else 0):
+        crossed[k] = levels[:, k::outputs].T @ sums
+        own[:, k, other] = (levels[:, k::outputs] * levels[:, other::outputs]).sum(axis=0)
+    return Products(sums.T @ sums, np.zeros(0), crossed, own, np.zeros(0))
 
 
 def squared_trace(left: Array, right: Array) -> float:

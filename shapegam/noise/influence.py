@@ -20,9 +20,7 @@ def dominant_rows(problem: Problem, eta: Array, used: float, jointly: bool = Fal
     """
     few = min(MOST_DOMINANT, 1 + problem.nobs // 20)
     df = problem.nobs - used - few
-    single = problem.loss.timed or (
-        problem.has_classes and (problem.weights == problem.copies).all()
-    )
+    single = problem.coupled or (problem.has_classes and (problem.weights == problem.copies).all())
     if df < MOST_DOMINANT or single:
         return np.zeros(0, np.intp)
     unit = problem.unit_deviance(eta)

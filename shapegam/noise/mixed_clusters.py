@@ -8,18 +8,26 @@ from functools import cached_property
 import numpy as np
 
 from shapegam.constants import SELF_FITTED
+from shapegam.design.problem import Problem
 from shapegam.noise.clusters import Clusters, squared_trace
 from shapegam.support.arrays import Array
+
+
+def with_levels(problem: Problem, directions: Array, weighed: Array) -> Array:
+    """What multiplies the rows' scores, so that their sum takes in the levels' effects.
+
+    `weighed` is the curvature times the directions (m, K, n).
+    """
+    levels = (f.ratio * f.times(f.sums(weighed[:, 0]))[:, None] for f in problem.random)
+    return sum(levels, directions)
 
 
 class MixedClusters(Clusters):
     """Directions are those of one linear predictor."""
 
     def marginal(self, directions: Array) -> Array:
-        """What multiplies the rows' scores, so that their sum takes in the levels' effects."""
-        weighted = directions[:, 0] * self._weight[0, 0]
-        levels = (f.ratio * f.times(f.sums(weighted)) for f in self.problem.random)
-        return directions + sum(levels, np.zeros(weighted.shape))[:, None]
+        """`with_levels` under the rows' weights."""
+        return with_levels(self.problem, directions, directions * self._weight[0])
 
     def _variances(self, directions: Array) -> Array:
         return self.sums((directions * self._weight[0] * self.marginal(directions))[:, 0]) + 1e-300

@@ -89,11 +89,18 @@ class Smoother:
         source, groups = self.layout.rows, self.layout.problem.groups
         assert groups is not None
         sums, outputs = source.group_sums(rows, groups, groups.max() + 1), len(rows)
+        factor, levels = source.factor, None
+        if factor and not factor.ridge:
+            places = factor.codes * outputs + np.arange(outputs)[:, None]
+            cells = np.broadcast_to(groups, rows.shape).ravel(), places.ravel()
+            shape = len(sums), factor.width * outputs
+            levels = sparse.csr_array(((rows * factor.sizes).ravel(), cells), shape)
+        return self.net_sums(sums, levels, reduced)
+
+    def net_sums(self, sums: Array, levels: Sparse, reduced: Reduced) -> tuple[Array, Sparse]:
+        """The same from the clusters' plain sums."""
+        source = self.layout.rows
         sums[:, np.flatnonzero(self.layout.problem.ridges[: source.width])] = 0.0
         if source.factor is None or source.factor.ridge:
             return sums, None
-        places = source.factor.codes * outputs + np.arange(outputs)[:, None]
-        cells = np.broadcast_to(groups, rows.shape).ravel(), places.ravel()
-        shape = len(sums), source.factor.width * outputs
-        levels = sparse.csr_array(((rows * source.factor.sizes).ravel(), cells), shape)
-        return sums - levels @ reduced.pull.swapaxes(0, 1).reshape(shape[1], -1), levels
+        return sums - levels @ reduced.pull.swapaxes(0, 1).reshape(levels.shape[1], -1), levels

@@ -19,7 +19,12 @@ from shapegam.terms.base import Term
 from shapegam.terms.penalties import Ridge
 
 _MOST_ADJUSTED = 400  # directions that are made to allow for each other
-_DIRECTIONAL = ("cluster", "weighted")  # the rules under which no reweighting evens the noise out
+
+
+def _is_directional(noise: Noise) -> bool:
+    """Whether no reweighting of the rows has evened the noise out."""
+    robust = noise.verdict.robust
+    return robust and (noise.verdict.rule in ("cluster", "weighted") or noise.problem.coupled)
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def _among_rivals(
     noise: Noise, terms: Sequence[Term], level: float, others: Sequence[Noise] | None
 ) -> list[TermNoise]:
     blocks = [np.empty((0, 0))] * len(terms)
-    if noise.verdict.rule in _DIRECTIONAL:
+    if _is_directional(noise):
         blocks = _directions(noise, terms)
     first = _measure(noise, terms, blocks)
     found = [each for each, _ in first]
@@ -150,7 +155,7 @@ def _measure(
     """Each term's noise around one fit, and the share of it that the residuals keep."""
     problem = noise.problem
     unknown = Scale(problem.null_deviance + noise.overall, 0.0)
-    directional = noise.verdict.rule in _DIRECTIONAL
+    directional = _is_directional(noise)
     overall = Scale(noise.overall, noise.df) if directional else Scale(*noise.pooled)
     if noise.verdict.rule == "classes":
         # A few outcomes split by luck more often than chi-square says.

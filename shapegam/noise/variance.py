@@ -7,16 +7,17 @@ for rows; clusters.py does the same for clusters. Random effects add their own v
 direction, and bring the degrees of freedom of their levels.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from shapegam.constants import SELF_FITTED
 from shapegam.design.products import Products, Reduced
-from shapegam.noise.clusters import Clusters
+from shapegam.noise.clusters import Clusters, cluster_products
 from shapegam.noise.components import Components
-from shapegam.noise.mixed_clusters import MixedClusters
+from shapegam.noise.coupled import RiskScores, Scores, TableScores
+from shapegam.noise.mixed_clusters import MixedClusters, with_levels
 from shapegam.noise.smoother import Smoother
 from shapegam.noise.verdict import Verdict, judge
 from shapegam.solvers.irls import Working
@@ -64,29 +65,27 @@ class Noise:
 
     @cached_property
     def _working(self) -> tuple[Array, Array]:
-        if self._coupled:
-            return self._coupled.weight, self._coupled.score
-        return self.problem.working(self.eta)
+        problem, model = self.problem, self._model
+        if problem.rest:  # the sample's own residuals show how rows scatter
+            return model.weight, problem.loss.working(
+                problem.y, self.eta + problem.offset, problem.weights
+            )[1]
+        return model.weight, model.score
 
     @cached_property
-    def _coupled(self) -> Working | None:
-        """The quadratic model, if rows share risk sets."""
-        return Working.at(self.problem, self.eta) if self.problem.loss.timed else None
+    def _model(self) -> Working:
+        problem, eta = self.problem, self.eta
+        return Working.at(problem, eta) if problem.coupled else Working(*problem.working(eta), eta)
+
+    @cached_property
+    def _coupled(self) -> Scores | None:
+        if self.problem.rest:
+            return TableScores(self.smoother, self.problem.rest, self._absorbed)
+        return RiskScores(self.smoother, self.eta, self.overall) if self.problem.risk else None
 
     def weigh(self, directions: Array) -> Array:
         """The model's curvature times directions (m, K, n)."""
-        if self._coupled:
-            return np.array([self._coupled.weigh(direction) for direction in directions])
-        return np.einsum("kln,mln->mkn", self._working[0], directions)
-
-    def _row_scores(self, directions: Array) -> Array:
-        """Each row's part (m, n) of the score along directions (m, K, n)."""
-        if not (self._coupled and self._coupled.coupling):
-            return np.einsum("mkn,kn->mn", directions, self.score)
-        # The coupling leaves a curvature along the intercept, so that keeps its noise too.
-        levels = directions[:, 0] @ self.weight[0] / (self.weight.sum() + 1e-300)
-        scores = [self._coupled.coupling.hazards.scores(own) for own in directions[:, 0]]
-        return scores + levels[:, None] * self.score
+        return np.array([self._model.weigh(direction) for direction in directions])
 
     @cached_property
     def weight(self) -> Array:
@@ -103,7 +102,8 @@ class Noise:
         """Each row's squared scores (K, n), summed over its copies. A class's are known."""
         if self.problem.cov_type == "weighted":
             return self.problem.prior_weights * self.weight
-        squares = self.problem.per_copy(self.score**2)
+        rest = self.problem.rest
+        squares = rest.squares.copy() if rest else self.problem.per_copy(self.score**2)
         if self.problem.anchors is not None:  # which show no noise, so they get the others'
             held, real = self._anchored, ~self._anchored
             ratio = (squares[:, real].sum() + 1e-100) / (self.weight[:, real].sum() + 1e-100)
@@ -292,45 +292,30 @@ class Noise:
 
         Clusters' scores are scaled up by what the fit absorbs of them only if `corrected`.
         """
-        if self._coupled and self.verdict.rule != "cluster":
-            return self._coupled_filling(reduced, self.problem.copies**-0.5)
-        if self.verdict.rule != "cluster":
-            return reduced.net(self.layout.rows.products(self._row_filling(True), self.eta))
-        factors: Array | float = 1.0
-        if corrected and (np.isinf(self.typical[0]) or not self.typical[1]):
-            factors = np.sqrt(self._clusters.usual_factor)
-        elif corrected:
-            retained = np.maximum(self._clusters.level_retained, SELF_FITTED)
-            factors = retained[self.problem.groups] ** -0.5
+        rows, factors = self.layout.rows, None
+        if self.verdict.rule == "cluster":
+            factors = np.ones(self._clusters.count)
+            if corrected and (np.isinf(self.typical[0]) or not self.typical[1]):
+                factors *= np.sqrt(self._clusters.usual_factor)
+            elif corrected:
+                factors /= np.sqrt(np.maximum(self._clusters.level_retained, SELF_FITTED))
         if self._coupled:
-            return self._coupled_filling(reduced, factors)
-        score, outputs = self.score * factors, self.problem.outputs
-        score = score + self._clusters.unseen_scores() if corrected else score
-        sums, levels = self.smoother.cluster_sums(score, reduced)
-        crossed, own = np.zeros(reduced.pull.shape), np.zeros(reduced.inverse.shape)
-        for k, other in np.ndindex(outputs, outputs if levels is not None else 0):
-            crossed[k] = levels[:, k::outputs].T @ sums
-            own[:, k, other] = (levels[:, k::outputs] * levels[:, other::outputs]).sum(axis=0)
-        gram = sums.T @ sums
-        if (priors := self._prior_filling) is not None:
-            more = reduced.net(self.layout.rows.products(priors, self.eta))
-            gram, crossed, own = gram + more.gram, crossed + more.crossed, own + more.own
-        return Products(gram, np.zeros(0), crossed, own, np.zeros(0))
-
-    def _coupled_filling(self, reduced: Reduced, factors: Array | float) -> Products:
-        """`filling` where a row's score depends on the others, so that each slot takes a pass."""
-        rows, clustered, sums = self.layout.rows, self.verdict.rule == "cluster", []
-        ridged = np.flatnonzero(self.problem.ridges[: rows.width] * clustered)
-        for slot, values in enumerate(np.eye(len(reduced.gram), len(reduced.gram) + 1)):
-            eta = rows.predict(
-                values * (slot not in ridged), (clustered - 1) * reduced.pull[:, :, slot]
-            )
-            scores = self._row_scores(eta[None]) * factors
-            sums.append(self._clusters.sums(scores)[0] if clustered else scores[0])
-        whole, own = np.array(sums), self.overall * reduced.own
-        gram, priors = whole @ whole.T, self._prior_filling
-        gram += 0.0 if priors is None else reduced.net(rows.products(priors, self.eta)).gram
-        return Products(gram, np.zeros(0), 0 * reduced.pull, own, np.zeros(0))
+            total = self._coupled.filling(reduced, factors)
+        elif factors is None:
+            return reduced.net(rows.products(self._row_filling(True), self.eta))
+        else:
+            score = self.score * factors[self.problem.groups]
+            score = score + self._clusters.unseen_scores() if corrected else score
+            total = cluster_products(*self.smoother.cluster_sums(score, reduced), reduced)
+        if (priors := self._prior_filling) is None:
+            return total
+        more = reduced.net(rows.products(priors, self.eta))
+        return replace(
+            more,
+            gram=total.gram + more.gram,
+            crossed=total.crossed + more.crossed,
+            own=total.own + more.own,
+        )
 
     def along_levels(
         self, factor: Factor, k: int, model: Array, shared: Array
@@ -374,13 +359,17 @@ class Noise:
         def covariance(filling: Array) -> Array:
             return np.einsum("kln,mln->mkn", filling, directions).reshape(count, -1) @ flat.T
 
-        model = self.weigh(directions).reshape(count, -1) @ flat.T
+        weighed = self.weigh(directions)
+        model = weighed.reshape(count, -1) @ flat.T
         if problem.random:
             between = self.between(directions)
             model += (levels := np.tensordot(self.ratios, between, 1))
         if self.verdict.rule == "cluster":
-            marginal = self._clusters.marginal(directions)
-            sums = self._clusters.sums(self._row_scores(marginal))
+            marginal = with_levels(problem, directions, weighed)
+            if self._coupled:
+                sums = self._coupled.by_cluster(marginal)
+            else:
+                sums = self._clusters.sums(np.einsum("mkn,kn->mn", marginal, self.score))
             among = max(among, count)
             shares, retained, df = self._clusters.design(directions, conventional, among)
             sums /= np.sqrt(np.maximum(retained, SELF_FITTED))
@@ -390,11 +379,10 @@ class Noise:
         if not self._coupled:
             seen = covariance(self._row_filling(conventional))
         elif self.verdict.robust:
-            scores = self._row_scores(directions)
-            seen = problem.per_copy(scores) @ scores.T
+            seen = self._coupled.covariance(directions)
             seen += 0.0 if (priors := self._prior_filling) is None else covariance(priors)
         else:
-            seen = model - levels if problem.random else model
+            seen = self.dispersion * (model - levels if problem.random else model)
         df, retained = np.full(count, self.df), np.full(count, self.residual_df / problem.nobs)
         if conventional and self.verdict.rule == "HC1":
             df[:] = np.inf

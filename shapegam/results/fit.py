@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from shapegam.formula.frame import Frame, frame_for
 from shapegam.formula.marginality import hypotheses
 from shapegam.formula.response import read_weights
 from shapegam.formula.rows import Rows
-from shapegam.formula.table import Table
+from shapegam.formula.table import Table, is_partitioned
 from shapegam.inference.hazard_checks import HazardChecks
 from shapegam.inference.posterior import Posterior
 from shapegam.inference.uncertainty import Stored, Uncertainty
@@ -40,7 +40,7 @@ from shapegam.results.answers.slopes import slopes
 from shapegam.results.columns import extents
 from shapegam.results.model import Model
 from shapegam.results.notes import notes_for
-from shapegam.results.predictions import by_class, predictions
+from shapegam.results.predictions import by_class, lazy_predictions, predictions
 from shapegam.results.saving import files
 from shapegam.results.source import Sources
 from shapegam.results.summary import Summarised, Summary
@@ -140,7 +140,8 @@ class Fit(Summarised):
         Parameters
         ----------
         newdata
-            A table with the predictors. A row with a missing one gives NaN.
+            A table with the predictors. A row with a missing one gives NaN. A Dask table gives
+            a lazy result.
         type
             "response" (for a multinomial, a column of probabilities per class), "link", "class",
             or "terms": a column per term, without the intercept and the offset. For a Cox model,
@@ -150,6 +151,8 @@ class Fit(Summarised):
             link over the training levels by their shares of the weight. A random effect's new level
             adds 0, unless this is "nan".
         """
+        if is_partitioned(newdata):
+            return lazy_predictions(self._model, newdata, type, unseen)
         return predictions(self._model, *self._rows(newdata, unseen), type)
 
     def predict_interval(
@@ -388,7 +391,7 @@ class Fit(Summarised):
         """
         from shapegam.results.plots import diagnostics, hazards  # imports matplotlib
 
-        frame = self._weighted(data)
+        frame = self._shown(data)
         if self._hazards is not None:
             return hazards.plot_hazards(self._model, frame, self._hazards)
         return diagnostics.plot_diagnostics(self._model, frame, self.dispersion, seed)
@@ -579,6 +582,10 @@ class Fit(Summarised):
         frame = self._training(data)
         return replace(frame, problem=with_cov_type(frame.problem, self._model.options.cov_type))
 
+    def _shown(self, data: Any) -> Frame:
+        """The rows whose residuals a plot shows."""
+        return self._weighted(data)
+
     def _weights(self, newdata: Any) -> Array:
         """How much each row counts in an average."""
         if newdata is None:
@@ -597,7 +604,7 @@ class Fit(Summarised):
         return frame.rows, frame.index
 
 
-def fit_of(frame: Frame, estimate: Estimate) -> Fit:
+def fit_of(frame: Frame, estimate: Estimate, kind: Callable[..., Fit] = Fit) -> Fit:
     """Wrap an estimate, and raise its warnings."""
     model = Model.of(estimate, frame)
     notes = notes_for(frame, model)
@@ -605,7 +612,7 @@ def fit_of(frame: Frame, estimate: Estimate) -> Fit:
         if category is not None:
             warn(text, category)
     model = replace(model, notes=tuple(text for _, text in notes))
-    return Fit(model, Uncertainty(frame.problem, model, partial(hypotheses, frame.rows)), frame)
+    return kind(model, Uncertainty(frame.problem, model, partial(hypotheses, frame.rows)), frame)
 
 
 def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:

@@ -1,5 +1,7 @@
 """A model's predictions as pandas objects."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,3 +47,14 @@ def predictions(model: Model, rows: Rows, index: Any, kind: str) -> Any:
         return pd.Series(chosen, index, name=response.label).infer_objects()
     values = eta if kind == "link" else from_days(model.loss.responses(eta), response.kind)
     return by_class(model, values, index, "hazard" if model.loss.timed else response.label)
+
+
+def _of_partition(partition: pd.DataFrame, model: Model, kind: str, unseen: str) -> Any:
+    return predictions(model, *model.rows(partition, unseen), kind)
+
+
+def lazy_predictions(model: Model, table: Any, kind: str, unseen: str) -> Any:
+    """The same for each partition of a Dask table, when that is computed."""
+    rowless = replace(model, eta=None, smooth_model=None, mixed_model=None, thin=())
+    work = partial(_of_partition, model=rowless, kind=kind, unseen=unseen)
+    return table.map_partitions(work, meta=work(table._meta))

@@ -79,7 +79,12 @@ class Fitter:
 
     @cached_property
     def _pooled(self) -> Quadratic | None:
-        if not self.problem.loss.quadratic or not self.coarse or len(self.terms) > _POOLED:
+        problem = self.problem
+        if (
+            not (problem.loss.quadratic or problem.rest)
+            or not self.coarse
+            or len(self.terms) > _POOLED
+        ):
             return None
         return self.quadratic(range(len(self.terms)), self.null)
 

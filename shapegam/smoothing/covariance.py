@@ -37,7 +37,8 @@ class Covariances:
     def __init__(self, info: Information, scales: Sequence[float]) -> None:
         self.info, self.noise, self.robust = info, info.noise, info.noise.verdict.robust
         problem, eta, system = info.problem, info.solution.eta, info.system
-        if self.robust and not problem.loss.canonical:  # the curvature is not its expectation
+        # Away from the usual link, the curvature is not its expectation.
+        if self.robust and not (problem.loss.canonical or problem.rest):
             step = 1e-6 * (np.abs(eta + problem.offset).mean() or 1.0)
             weight = (problem.working(eta - step)[1] - problem.working(eta + step)[1]) / (2 * step)
             system = info.solver.system(Working(weight[None], 0 * eta, eta))

@@ -202,11 +202,17 @@ def integrated(modal: Smoothed) -> Smoothed:
     """From the joint mode to the fit of the marginal likelihood, under the same curves' priors.
 
     Its levels are their conditional means. The mode stands on separable data, and under a loss that
-    is not convex, whose sites need not exist, or is timed, whose rows have no likelihoods apart.
+    is not convex, whose sites need not exist, or whose rows have no likelihoods apart.
     """
     program, solution = modal.program, modal.solution
     ratios, loss = ratios_of(program.problem), program.problem.loss
-    if not ratios.any() or loss.quadratic or not loss.convex or loss.timed or modal.separable:
+    if (
+        not ratios.any()
+        or loss.quadratic
+        or not loss.convex
+        or program.problem.coupled
+        or modal.separable
+    ):
         return modal
     propagation = _Propagation(program, solution)
     found = propagation.settle(propagation.start, ratios, learn=True)

@@ -160,7 +160,8 @@ class _Point(Lifted):
     def gradient(self, scaled: bool) -> Array:
         """The criterion's, in the ratios."""
         gradient = self.held_gradient(self.scale(scaled))
-        return gradient if self.problem.loss.quadratic else gradient + self._through_weights()
+        held = self.problem.loss.quadratic or self.problem.rest
+        return gradient if held else gradient + self._through_weights()
 
     def _through_weights(self) -> Array:
         """How log |H| grows as the fit moves the rows' weights.

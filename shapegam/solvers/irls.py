@@ -9,6 +9,7 @@ import numpy as np
 from shapegam.design.coupling import Coupling
 from shapegam.design.problem import Problem
 from shapegam.design.products import Products
+from shapegam.design.remainder import Remainder
 from shapegam.design.rows import RowSource
 from shapegam.solvers.program import Solution
 from shapegam.support.arrays import Array
@@ -23,7 +24,7 @@ class Working:
     weight: Array
     score: Array
     eta: Array
-    coupling: Coupling | None = None  # what the curvature lacks of those weights
+    coupling: Coupling | Remainder | None = None  # what the curvature lacks of those weights
 
     @classmethod
     def at(cls, problem: Problem, eta: Array | None = None) -> "Working":
@@ -32,12 +33,12 @@ class Working:
             eta = np.zeros(problem.y.shape)
         if coupling := problem.coupling(eta):
             return cls(*coupling.hazards.working(), eta, coupling)
-        return cls(*problem.working(eta), eta)
+        return cls(*problem.working(eta), eta, problem.rest)
 
     @classmethod
     def curved(cls, problem: Problem, eta: Array) -> "Working":
         """The model around eta, with the loss's own curvature in place of the Fisher weights."""
-        if problem.risk is not None:
+        if problem.coupled:
             return cls.at(problem, eta)
         weight, score = problem.working(eta)
         own = score if problem.tilt is None else score - problem.tilt.push
@@ -49,11 +50,8 @@ class Working:
 
     def weigh(self, eta: Array) -> Array:
         """The curvature times eta."""
-        if self.coupling is not None:
-            return self.weight[0] * eta - self.coupling.absorbed(eta)
-        if len(eta) == 1:
-            return self.weight[0] * eta
-        return np.einsum("kln,ln->kn", self.weight, eta)
+        own = self.weight[0] * eta if len(eta) == 1 else np.einsum("kln,ln->kn", self.weight, eta)
+        return own if self.coupling is None else own - self.coupling.absorbed(eta)
 
     @cached_property
     def target(self) -> Array:
@@ -62,7 +60,9 @@ class Working:
 
     def products(self, rows: RowSource) -> Products:
         """Its cross-products over a design."""
-        return rows.products(self.weight, self.target, self.coupling)
+        if self.coupling is not None:
+            return self.coupling.products(rows, self.weight, self.target)
+        return rows.products(self.weight, self.target)
 
     def towards(self, target: Array) -> "Working":
         """The model with the same curvature, and this weighted response."""
@@ -79,11 +79,11 @@ class Working:
 
     def damped(self, halvings: int) -> "Working":
         """A stiffer model, whose minimum is at most 2^-halvings as far from eta."""
+        unit = self.mean_weight * np.eye(len(self.weight))[:, :, None]
         if self.coupling:  # which may take nearly all the weights, so the floor starts lower
-            weight = 2.0**halvings * (self.weight + 1e-6 * 2.0**halvings * self.mean_weight)
+            weight = 2.0**halvings * (self.weight + 1e-6 * 2.0**halvings * unit)
             return replace(self, weight=weight, coupling=self.coupling.scaled(2.0**halvings))
-        floor = 0.01 * self.mean_weight * np.eye(len(self.weight))[:, :, None]
-        return replace(self, weight=self.weight + (2.0**halvings - 1) * (self.weight + floor))
+        return replace(self, weight=self.weight + (2.0**halvings - 1) * (self.weight + 0.01 * unit))
 
 
 def irls(

@@ -42,6 +42,10 @@ class Basis(Penalised):
         slots = np.arange(len(self.term.flat().values))
         return gen.new_table(slots, gen.PLAIN, gen.EITHER, self.weight(Lasso))
 
+    def on(self, term: "Term") -> "Basis":
+        """The same slots for that term on other rows."""
+        return replace(self, term=term)
+
     def resumed(self, earlier: Array | None) -> Array:
         """`table`, starting from the one with which an earlier fit ended."""
         table = self.table()

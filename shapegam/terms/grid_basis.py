@@ -47,6 +47,9 @@ class GridBasis(Knots):
         grid: Any = {"sides": tuple(own), "hosts": tuple(hosts), "positions": positions}
         return cls(term, SHAPES["s"], order, steps=True, **grid)
 
+    def on(self, term: Term) -> "GridBasis":
+        return self.of(term, self.sides, (None, None), np.ones(len(term.axis.x)))
+
     @cached_property
     def grid(self) -> Grid:
         """Its effect when every value is zero."""

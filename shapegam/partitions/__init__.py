@@ -1,0 +1,1 @@
+"""Fits of a table that lies in Dask partitions."""
