@@ -30,8 +30,9 @@ class Totals:
 class Remainder:
     """`sums` holds the curvature and the score at the links `centre` (K, n) of the sample.
 
-    The scores' robust covariance is `filling`, or comes from their sums by cluster, `clusters`
-    (G, size). The sample's `own` rows are not in any of these, and count by their own loss.
+    The scores' robust covariance is `filling`, or comes from `clusters`: each one's scores in the
+    slots and in the levels, and its weight in each level. The sample's `own` rows are not in any
+    of these, and count by their own loss.
 
     `shown` (K, K, n) and `squares` (K, n) are Fisher weights and squared scores for the sample,
     which add up to the table's along each column of the span. They say where the noise lies.
@@ -41,7 +42,7 @@ class Remainder:
     centre: Array
     sums: Products
     filling: Products | None
-    clusters: tuple[Array, Sparse] | None
+    clusters: tuple[Array, Sparse, Sparse] | None
     own: Array
     shown: Array
     squares: Array
@@ -79,6 +80,13 @@ class Remainder:
             part *= self.stiffness
         total += rows.products(weight - self.stiffness * self.shown, target)
         return total
+
+    def level_weights(self, rows: RowSource, k: int) -> Sparse:
+        """Each cluster's weight in the levels of a design's last factor, if that is the span's."""
+        own = self.span.of_design(rows)[1]
+        if self.clusters is None or own.ndim > 1:
+            return None
+        return self.clusters[2][:, own + k * len(self.sums.own)]
 
     def scaled(self, factor: float) -> "Remainder":
         """The same with a curvature so many times as large."""

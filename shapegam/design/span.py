@@ -30,7 +30,9 @@ def applied(products: Products, coef: Array) -> Array:
     slots, levels = coef[:width], coef[width:]
     crossed = products.crossed.reshape(outputs * count, width)
     own = np.einsum("lab,blq->alq", products.own, levels.reshape(outputs, count, q))
-    return np.r_[products.gram @ slots + crossed.T @ levels, crossed @ slots + own.reshape(-1, q)]
+    return np.r_[
+        products.gram @ slots + crossed.T @ levels, crossed @ slots + own.reshape(levels.shape)
+    ]
 
 
 class _Solver:
@@ -102,11 +104,15 @@ class Span:
         mine, theirs = self.rows.factor, rows.factor
         if theirs is None or mine is None:
             return np.zeros(0, np.intp) if theirs is None else None
-        numbers, live = np.zeros(theirs.width, np.intp), theirs.sizes != 0
+        live, empty = theirs.sizes != 0, np.flatnonzero(mine.sums(np.ones(len(mine.codes)), 2) == 0)
+        numbers = np.full(theirs.width, empty[0] if len(empty) else -1)
         numbers[theirs.codes[live]] = mine.codes[live]
         whole = mine.sizes * np.isin(mine.codes, mine.codes[live])
         same = (numbers[theirs.codes] == mine.codes)[live].all() and (whole == theirs.sizes).all()
-        return numbers if same and len(np.unique(numbers)) == len(numbers) else None
+        used = numbers[np.unique(theirs.codes[live])]
+        return (
+            numbers if same and numbers.min() >= 0 and len(np.unique(used)) == len(used) else None
+        )
 
     def restated(self, products: Products, rows: RowSource) -> Products:
         """Cross-products of this design, as those of another on the same rows; without moments."""
@@ -115,7 +121,7 @@ class Span:
         if levels.ndim == 1:
             crossed, own = moved[width:].reshape(outputs, count, q)[:, levels], products.own[levels]
         else:
-            crossed = (levels.T @ moved).reshape(outputs, -1, q)
+            crossed = (levels.T @ moved).reshape(outputs, levels.shape[1] // outputs, q)
             each = (a.reshape(len(a), outputs, -1) for a in (levels, applied(products, levels)))
             own = np.einsum("sal,sbl->lab", *each)
         return Products(slots.T @ moved, np.zeros(q), crossed, own, np.zeros((outputs, len(own))))

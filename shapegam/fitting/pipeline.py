@@ -31,8 +31,10 @@ from shapegam.support.runtime import across_cores, computing
 
 
 @computing
-def fit_problem(problem: Problem, options: Options) -> Estimate:
-    """Choose a shape for each open term, and fit."""
+def fit_problem(
+    problem: Problem, options: Options, found: Sequence[Pair] | None = None
+) -> Estimate:
+    """Choose a shape for each open term, and fit. Pairs that are `found` spare their search."""
     if problem.repeats is not None and (odd := [t for t in problem.terms if not t.counts_repeats]):
         estimate = fit_problem(problem.expanded(f"The term {odd[0].name}"), options)
         lasts = np.cumsum(problem.repeats).astype(np.intp) - 1
@@ -55,10 +57,14 @@ def fit_problem(problem: Problem, options: Options) -> Estimate:
         pattern = choice.pattern
         if options.solver == "scip" and proving:
             backend = solve_natively  # SCIP can take minutes over the curves, past any time limit
-    problem, pairs = _with_loss_parameter(problem, pattern), list[Pair]()
+    pairs = [p for p in found or () if all(pattern[j] != "zero" for j in p.curves)]
+    pattern = *pattern, *["s"] * len(pairs)
+    problem = _with_loss_parameter(with_pairs(problem, pairs) if pairs else problem, pattern)
     model = SmoothModel(problem, pattern)
-    while (room := options.most_pairs - len(pairs)) and (
-        more := further_pairs(problem, model, len(pairs), room)
+    while (
+        found is None
+        and (room := options.most_pairs - len(pairs))
+        and (more := further_pairs(problem, model, len(pairs), room))
     ):
         pairs, pattern = pairs + more, (*pattern, *["s"] * len(more))
         problem = _with_loss_parameter(with_pairs(problem, more), pattern)

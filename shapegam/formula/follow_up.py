@@ -110,6 +110,27 @@ class FollowUp:
         return sets
 
 
+def check_predictors(
+    follow_up: FollowUp, event: Feature, sets: RiskSets, predictors: Sequence[Feature]
+) -> None:
+    """Refuse a predictor that is computed from a row's stop time or event, and so sees the future.
+
+    The stop is known already where each row is at risk at that time alone.
+    """
+    stop, present = follow_up.times[-1], sets.exit >= 0
+    firsts = np.searchsorted(sets.time_strata, sets.strata)
+    firsts = firsts if sets.entry is None else np.maximum(firsts, sets.entry + 1)
+    split = (sets.times[firsts[present]] == sets.stop[present]).all()
+    for outcome in [event] if split and sets.start is not None else [event, stop]:
+        columns = set(outcome.expression.columns)
+        for feature in (f for f in predictors if set(f.expression.columns) >= columns > set()):
+            raise FormulaError(
+                f"{feature.label} is computed from the response {outcome.label}, which is unknown "
+                "while the row is at risk. For an effect that changes over time, split the rows "
+                "into Surv(start, stop, event) and use their start."
+            )
+
+
 def _event_code(label: str, levels: tuple[Any, ...], event: Any) -> Any:
     if event is not None:
         if plain(event) not in levels:
@@ -122,8 +143,8 @@ def _event_code(label: str, levels: tuple[Any, ...], event: Any) -> Any:
         return 2
     raise InputError(
         f"The event {label} holds {listing(levels)}, but must be 0 and 1, False and True, or R's 1 "
-        f"and 2. Name the event's code with event=, as in event={levels[-1]!r}; any other then "
-        "counts as censored."
+        "and 2. Name the event's code with event=; any other then counts as censored. For "
+        "several codes write a test, as in Surv(time, status %in% c(1, 3))."
     )
 
 

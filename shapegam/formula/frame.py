@@ -16,7 +16,7 @@ from shapegam.formula import surfaces
 from shapegam.formula.builder import Builder
 from shapegam.formula.curve_options import refuse_under_a_penalty
 from shapegam.formula.expressions import label_of
-from shapegam.formula.follow_up import read_follow_up
+from shapegam.formula.follow_up import check_predictors, read_follow_up
 from shapegam.formula.groupings import FormulaGroupings
 from shapegam.formula.random_terms import check_random
 from shapegam.formula.reading import Reading, checked_gaps
@@ -154,6 +154,7 @@ def _with_table(problem: Problem, spec: Spec, table: Table) -> Problem:
     """The problem with what its response needs from other columns."""
     if spec.follow_up is not None:
         sets = spec.follow_up.risk_sets(table, problem.y[0] > 0)
+        check_predictors(spec.follow_up, spec.response, sets, spec.features)
         return with_event_prior(replace(problem, risk=sets))
     return mark_tally(problem, table, spec.response.expression.columns)
 

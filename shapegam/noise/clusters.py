@@ -39,8 +39,6 @@ class Clusters:
         # What statsmodels and Stata multiply the variance by.
         rows = (problem.nobs - 1) / max(problem.nobs - used, 1.0)
         self.usual_factor = self.count / max(self.count - 1, 1) * rows
-        if problem.loss.timed:  # as in R's coxph
-            self.usual_factor = 1.0
 
     def sums(self, rows: Array) -> Array:
         """Values (m, n) summed to (m, clusters)."""
@@ -84,12 +82,18 @@ class Clusters:
         retained[plain], df[plain] = 1 / self.usual_factor, np.inf
         return retained, df
 
-    def of_levels(self, factor: Factor, weight: Array) -> tuple[Array, Array, Array]:
+    def of_levels(
+        self, factor: Factor, weight: Array, cells: Sparse = None
+    ) -> tuple[Array, Array, Array]:
         """For each level's mean: the share of its noise that shows, its df, and the hidden share.
 
-        A cluster that holds a share h of the level's weight keeps 1 - h of its noise.
+        A cluster that holds a share h of the level's weight keeps 1 - h of its noise. `cells`
+        (G, levels) has those weights, where these rows are too few to show them.
         """
-        cells = sparse.coo_array((factor.leverages(weight), (self._groups, factor.codes)))
+        if cells is None:
+            cells = sparse.coo_array((factor.leverages(weight), (self._groups, factor.codes)))
+        else:
+            cells = sparse.coo_array(cells / (cells.sum(axis=0) + 1e-300))
         cells.sum_duplicates()
         shares, kept = cells.data, np.maximum(1 - cells.data, SELF_FITTED)
         parts = shares * kept, shares**2 / kept, shares * (kept == SELF_FITTED)

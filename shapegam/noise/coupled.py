@@ -66,10 +66,13 @@ class RiskScores:
 
 
 class TableScores:
-    """From sums over the whole table. `growth` makes up for the noise that the fit absorbs."""
+    """From sums over the whole table. `growth` makes up for the noise that the fit absorbs.
 
-    def __init__(self, smoother: Smoother, rest: Remainder, growth: float) -> None:
-        self._smoother, self._rest, self._growth = smoother, rest, growth
+    `hidden` (K, K, n) is what it absorbs beyond that in rows of high leverage, which are sampled.
+    """
+
+    def __init__(self, smoother: Smoother, rest: Remainder, growth: float, hidden: Array) -> None:
+        self._smoother, self._rest, self._growth, self._hidden = smoother, rest, growth, hidden
 
     def _coefficients(self, directions: Array) -> Array:
         return np.hstack([self._rest.span.coefficients(each) for each in directions])
@@ -77,11 +80,12 @@ class TableScores:
     def covariance(self, directions: Array) -> Array:
         assert self._rest.filling is not None
         coef = self._coefficients(directions)
-        return self._growth * coef.T @ applied(self._rest.filling, coef)
+        hidden = np.einsum("mkn,kln,oln->mo", directions, self._hidden, directions, optimize=True)
+        return self._growth * coef.T @ applied(self._rest.filling, coef) + hidden
 
     def _by_cluster(self, coef: Array) -> Array:
         assert self._rest.clusters is not None
-        slots, levels = self._rest.clusters
+        slots, levels, _ = self._rest.clusters
         return slots @ coef[: slots.shape[1]] + levels @ coef[slots.shape[1] :]
 
     def by_cluster(self, directions: Array) -> Array:
@@ -94,7 +98,7 @@ class TableScores:
             whole = rest.span.restated(rest.filling, rows)
             for part in whole.gram, whole.crossed, whole.own:
                 part *= self._growth
-            return reduced.net(whole)
+            return reduced.net(whole + rows.products(self._hidden, 0 * rest.centre))
         assert rest.clusters is not None
         (slots, own), outputs, scale = (
             rest.span.of_design(rows),

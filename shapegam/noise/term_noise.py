@@ -186,11 +186,24 @@ def _of_factor(noise: Noise, spread: Spread, measured: Array) -> Scale:
     return Scale(float(spread.ratio[measured].mean()), df, noise.overall)
 
 
+def _ranked(term: Term) -> Term:
+    """The term on the ranks of its argument.
+
+    A far row can gain little in a partial likelihood, so it must not be all that shows the noise.
+    """
+    axis = term.axis
+    if not term.ordered or axis.period:
+        return term
+    ranks = np.interp(axis.x, axis.quantiles, np.arange(len(axis.quantiles)))
+    return replace(term, axis=replace(axis, x=ranks))
+
+
 def _directions(noise: Noise, terms: Sequence[Term]) -> list[Array]:
     """Each term's line and bend (a kink at its median), net of the other terms' ones."""
     problem, weight = noise.problem, noise.weight.sum(axis=0)
     firsts = {term.axis: term for term in terms}
-    blocks = {axis: term.probes(bend=1) for axis, term in firsts.items()}
+    seen = map(_ranked, firsts.values()) if problem.loss.timed else firsts.values()
+    blocks = {axis: term.probes(bend=1) for axis, term in zip(firsts, seen, strict=True)}
     for axis, net in zip(firsts, net_of(problem, weight, list(blocks.values())), strict=True):
         blocks[axis] = net[net**2 @ weight > 1e-12 * (blocks[axis] ** 2 @ weight)]
     rows = np.vstack([np.empty((0, problem.n)), *blocks.values()])

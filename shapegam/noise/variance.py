@@ -18,6 +18,7 @@ from shapegam.noise.clusters import Clusters, cluster_products
 from shapegam.noise.components import Components
 from shapegam.noise.coupled import RiskScores, Scores, TableScores
 from shapegam.noise.mixed_clusters import MixedClusters, with_levels
+from shapegam.noise.risk_clusters import RiskClusters, event_squares
 from shapegam.noise.smoother import Smoother
 from shapegam.noise.verdict import Verdict, judge
 from shapegam.solvers.irls import Working
@@ -80,7 +81,12 @@ class Noise:
     @cached_property
     def _coupled(self) -> Scores | None:
         if self.problem.rest:
-            return TableScores(self.smoother, self.problem.rest, self._absorbed)
+            hidden = np.zeros(self._working[0].shape)
+            if self.verdict.robust and self.verdict.rule not in ("cluster", "weighted"):
+                seen = self._absorbed * self.problem.per_copy(self.score[:, None] * self.score)
+                high = (self.row_retained < 0.9 / self._absorbed) & ~self._anchored
+                hidden = high * (self._row_filling(self.verdict.rule == "HC1") - seen)
+            return TableScores(self.smoother, self.problem.rest, self._absorbed, hidden)
         return RiskScores(self.smoother, self.eta, self.overall) if self.problem.risk else None
 
     def weigh(self, directions: Array) -> Array:
@@ -333,7 +339,9 @@ class Noise:
             doubt = own**2 * np.bincount(factor.codes, shares * self._doubt, factor.width)
             df = np.clip(1 / (doubt + (1 - own) ** 2 / rest.df + 1e-300), 1, max(self.df, 1))
             return own**0, np.where(np.isinf(rest.df), np.inf, df)
-        retained, own_df, hidden = self._clusters.of_levels(factor, weight)
+        table, rows = self.problem.rest, self.layout.rows
+        cells = table.level_weights(rows, k) if table and factor is rows.factor else None
+        retained, own_df, hidden = self._clusters.of_levels(factor, weight, cells)
         df = 1 / (own**2 / own_df + (1 - own) ** 2 / np.maximum(rest.df, 1))
         df = np.minimum(df, np.maximum(own_df, rest.df))  # both parts may rest on the same clusters
         df[own * hidden + (1 - own) * (rest.df == 0) > 0.1] = 0.0
@@ -386,6 +394,9 @@ class Noise:
         df, retained = np.full(count, self.df), np.full(count, self.residual_df / problem.nobs)
         if conventional and self.verdict.rule == "HC1":
             df[:] = np.inf
+        elif self.verdict.robust and np.isfinite(self.df) and problem.risk:
+            squares = event_squares(problem, problem.hazards(self.eta), directions) + 1e-100
+            df = squares.sum(axis=1) ** 2 / problem.per_copy(squares**2).sum(axis=1)
         elif self.verdict.robust and np.isfinite(self.df):
             shares = np.einsum("mkn,kln,mln->mn", directions, self._working[0], directions)
             shares /= np.maximum(np.diag(model), 1e-300)[:, None]
@@ -400,6 +411,8 @@ class Noise:
 
     @cached_property
     def _clusters(self) -> Clusters:
+        if self.problem.risk:
+            return RiskClusters(self.smoother, self.problem.hazards(self.eta), self.overall)
         given = self.smoother, *self._working, self.overall
         if self.problem.random:
             return MixedClusters(*given, self.used - self.components.edf.sum())

@@ -9,15 +9,19 @@ import dask.bag
 import pandas as pd
 
 from shapegam.errors import ShapeGAMError
+from shapegam.support.runtime import on_one_core
 
 _FAN_IN = 4  # results that one task holds at once
 
 
 def _on_partition(work: Callable[..., Any], number: int, partition: pd.DataFrame) -> list[Any]:
+    before = on_one_core.set(True)
     try:
         return [work(number, partition) if len(partition) else None]
     except ShapeGAMError as error:
         raise type(error)(f"In partition {number}: {error}") from None
+    finally:
+        on_one_core.reset(before)
 
 
 def _merged(merge: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:

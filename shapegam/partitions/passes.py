@@ -4,6 +4,7 @@ Each pass is a Newton step on the whole table, in which shapes and smoothing are
 first starts from the sample's own fit, so a few suffice.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,34 +13,29 @@ from dask.dataframe.dispatch import concat
 from scipy.linalg import lu
 
 from shapegam.design.problem import Problem
-from shapegam.design.remainder import Remainder, Totals
+from shapegam.design.remainder import Remainder
 from shapegam.design.span import Span
-from shapegam.errors import InputError
 from shapegam.fitting.estimate import Estimate, Options
+from shapegam.fitting.pairs import Pair, with_pairs, without_pairs
 from shapegam.fitting.pipeline import fit_problem
 from shapegam.fitting.smooth_model import SmoothModel
 from shapegam.fitting.thin_levels import find_thin
-from shapegam.formula import features
 from shapegam.formula.frame import Frame
 from shapegam.kernels.generators import KNOT
 from shapegam.noise.verdict import with_cov_type
+from shapegam.partitions.calibration import calibrated, standing_for, with_shares
 from shapegam.partitions.mapping import over_partitions
 from shapegam.partitions.result import PartitionedFit
 from shapegam.partitions.scan import Scan
-from shapegam.partitions.sums import Accumulator, Design, Reader, Sums, Witnesses, marked_rows
+from shapegam.partitions.sums import Accumulator, Design, Point, Reader, Sums, Witnesses
 from shapegam.results.fit import Fit, fit_of
 from shapegam.support.arrays import Array
 from shapegam.support.runtime import computing
 from shapegam.terms.base import Basis
 
-_MAX_PASSES, _MAX_REPAIRS = 15, 3
+_MAX_STEPS, _MAX_REPAIRS = 15, 3
 _SETTLED = 1.0  # squared standard errors, over all coefficients; the next step would be far less
-
-
-def _standing(problem: Problem, times: Array | float) -> Problem:
-    """The problem with each row standing for so many times as many."""
-    repeats = problem.copies * times
-    return replace(problem, weights=problem.prior_weights * repeats, repeats=repeats)
+_SAME_WEIGHTS = 0.04  # which leaves every error within 2%
 
 
 def _open_pattern(problem: Problem) -> list[str]:
@@ -47,40 +43,46 @@ def _open_pattern(problem: Problem) -> list[str]:
     return ["zero" if t.constant else t.menu[0] if len(t.menu) == 1 else "s" for t in problem.terms]
 
 
-def _bases(problem: Problem, estimate: Estimate | None) -> dict[int, Basis]:
-    """Those of the open pattern, bar the curves of a fit, which may have more knots."""
+def _bases(problem: Problem, pattern: Sequence[str] = ()) -> dict[int, Basis]:
+    """Those of the open pattern, bar the curves of a chosen one, which may have more knots."""
     bases = SmoothModel(problem, _open_pattern(problem)).bases
-    if estimate is not None:
-        fitted = SmoothModel(problem, estimate.pattern).bases
-        bases |= {j: basis for j, basis in fitted.items() if estimate.pattern[j] != "lin"}
-    return bases
+    chosen = SmoothModel(problem, pattern).bases if len(pattern) == len(problem.terms) else {}
+    return bases | {j: basis for j, basis in chosen.items() if pattern[j] != "lin"}
+
+
+def _links(problem: Problem, pattern: Sequence[str]) -> Array:
+    model = SmoothModel(problem, pattern)
+    return model.modal.solution.eta + model.rebased.problem.offset
 
 
 class Passes:
-    """Holds the sample, and the fit at which the next pass is to be made."""
+    """Holds the sample, and the `point` at which the next pass is to be made."""
 
     def __init__(self, scan: Scan, options: Options) -> None:
-        self.options, self.estimate = options, None
-        self.nobs, self.loss = scan.sample.counts["nobs"], scan.frame.problem.loss
+        self.options, self.count, self.nobs = options, 1, scan.sample.counts["nobs"]
+        self.pairs: Sequence[Pair] = ()
         self._use(scan)
-        self.rule = with_cov_type(scan.frame.problem, options.cov_type).cov_type
-        thin = [t for t in find_thin(self.sample, set()) if (t.marked & ~t.kept).any()]
-        self.aside = {t.grouping.key: t.marked & ~t.kept for t in thin}
-        self.doubts = list[Array]()
-        self.scale: float | None = None
-        # The sample's own fit, which claims no more rows than it has.
-        small = replace(_standing(self.sample, self.sample.n / self.nobs), cov_type="nonrobust")
-        pilot = SmoothModel(small, _open_pattern(small))
-        self.link = pilot.modal.solution.eta + pilot.rebased.problem.offset
-        null = SmoothModel(replace(small.with_level_only(small.has_intercept), terms=()), ())
-        self.level = (null.modal.solution.eta + null.rebased.problem.offset - small.offset)[:, :1]
-        self._lay_out(_bases(self.sample, None))
-        self.coef = self.span.coefficients(self.link - self.sample.offset)[:, 0]
+        # The sample's own fit must claim no more rows than it is worth (Kish).
+        small = standing_for(self.sample, 1 / np.average(scan.standing, weights=self.sample.copies))
+        if options.most_pairs:
+            self.pairs = fit_problem(small, options).pairs
+            self._use(scan)
+        small = replace(with_pairs(small, self.pairs), cov_type="nonrobust")
+        self.link, self.loss = _links(small, _open_pattern(small)), small.loss
+        level = _links(replace(small.with_level_only(small.has_intercept), terms=()), ())
+        thin = ((t.grouping.key, t.marked & ~t.kept) for t in find_thin(self.sample, set()))
+        self._lay_out(_bases(self.sample))
+        self.point = Point(
+            coef=self.span.coefficients(self.link - small.offset)[:, 0],
+            rule=with_cov_type(scan.frame.problem, options.cov_type).cov_type,
+            aside={key: levels for key, levels in thin if levels.any()},
+            level=(level - small.offset)[:, :1],
+        )
 
     def _use(self, scan: Scan) -> None:
-        self.scan, problem = scan, scan.frame.problem
-        times = scan.standing * ((self.nobs + 0.5) / (scan.standing @ problem.copies))
-        self.sample = _standing(problem, times)
+        self.scan, self.frame = scan, scan.frame.with_pairs(self.pairs)
+        times = (self.nobs + 0.5) / (scan.standing @ self.frame.problem.copies)
+        self.sample = standing_for(self.frame.problem, times * scan.standing)
 
     def _lay_out(self, bases: dict[int, Basis]) -> None:
         self.design = Design.of(self.sample, bases)
@@ -88,112 +90,107 @@ class Passes:
 
     @property
     def _reader(self) -> Reader:
-        return Reader(self.scan.reading, self.scan.frame.spec, self.loss, self.scan.clustering)
+        return Reader(self.scan.reading, self.frame.spec, self.loss, self.scan.clustering)
 
     def sums(self) -> Sums:
         """One pass."""
-        if self.loss.estimated:
+        if self.loss.estimated and self.count <= 2:  # by then the fit hardly moves it
             sample = replace(self.sample, loss=self.loss)
             self.loss = sample.reestimated(self.link - sample.offset)
-        at = self.coef, self.rule, self.aside, self.doubts, self.scale, self.level
-        return over_partitions(
-            self.scan.table, Accumulator(self._reader, self.design, *at), Sums.merged
-        )
+        self.count += 1
+        work = Accumulator(self._reader, self.design, self.point)
+        return over_partitions(self.scan.table, work, Sums.merged)
 
     def repaired(self, sums: Sums) -> bool:
         """Whether the sample could not tell some functions apart. A pass fetches rows that can."""
         if not (unseen := self.span.unseen(sums.products)).shape[1]:
             return False
-        # Each is zero in all but one of some slots, so that no two pick the same row.
+        # Each is made zero in all but one of some slots, so that they pick different rows.
         pivots = lu(unseen, p_indices=True)[0].argsort()[: unseen.shape[1]]
         work = Witnesses(self._reader, self.design, unseen @ np.linalg.inv(unseen[pivots]))
-        self._use(
-            self.scan.with_rows(concat(over_partitions(self.scan.table, work, work.merged)[1]))
-        )
+        self.count += 1
+        rows = over_partitions(self.scan.table, work, work.merged)[1]
+        self._use(self.scan.with_rows(concat(rows)))
         self.span = Span(self.design.on(self.sample))
         return True
 
-    def problem(self, sums: Sums) -> Problem:
-        """The sample, calibrated to the table's sums and with them as its remainder."""
-        span, sample = self.span, replace(self.sample, loss=self.loss)
-        weights, fisher, squares = sums.margins
-        sample = _standing(
-            sample, span.raked(np.tile(sample.weights, (sample.outputs, 1)), weights)[0]
+    def fit(self, sums: Sums) -> tuple[Problem, Estimate]:
+        """The whole procedure, on the quadratic model that a pass found."""
+        sample = replace(self.sample, loss=self.loss)
+        problem = without_pairs(
+            calibrated(sample, self.span, self.point, sums, self.nobs), self.pairs
         )
-        centre, own = span.rows.at(self.coef) + sample.offset, marked_rows(sample, self.aside)
-        shown = self.loss.working(sample.y, centre, sample.weights * ~own)[0]
-        factors = np.sqrt(span.raked(np.einsum("kkn->kn", shown), fisher))
-        shown = shown * factors * factors[:, None]
-        seen = np.einsum("kkn->kn", shown) * (np.abs(squares).sum() / np.abs(fisher).sum())
-        if self.rule not in ("classes", "nonrobust"):
-            seen = seen * span.raked(seen, squares)
-        deviance, pearson, loglik, null = sums.scalars.tolist()
-        if sample.has_intercept:
-            step = np.linalg.lstsq(sums.level[:, :-1], sums.level[:, -1:])[0]
-            self.level, null = self.level + step, null - float(sums.level[:, -1] @ step[:, 0])
-        clusters = None if sums.cluster_slots is None else (sums.cluster_slots, sums.cluster_levels)
-        totals = Totals(self.nobs, deviance, pearson, loglik, null)
-        given = sums.products, sums.filling, clusters, np.flatnonzero(own), shown, seen, totals
-        return replace(sample, rest=Remainder(span, centre, *given))
+        self.point = replace(
+            self.point, level=self.point.level + sums.level_step * sample.has_intercept
+        )
+        return problem, fit_problem(problem, self.options, self.pairs)
+
+    def _is_near(self, problem: Problem, rest: Remainder, link: Array, scale: float) -> bool:
+        dispersion = problem.dispersion(link - problem.offset, 0.0)
+        floor, used = 1e-14 * rest.totals.null_deviance, self.point.scale
+        if used is None or (scale - used) ** 2 * self.nobs > (scale + floor) ** 2:
+            return False
+        # The weights of a rare level can move far within its standard error.
+        old, new = (
+            self.loss.working(problem.y, each, np.ones(problem.n))[0]
+            for each in (rest.centre, link)
+        )
+        same = np.allclose(old, new, _SAME_WEIGHTS, 1e-8) or self.count > _MAX_STEPS / 2
+        return same and rest.distance(link) <= _SETTLED * dispersion + floor
 
     def move(self, problem: Problem, estimate: Estimate) -> bool:
         """Go on to a fit. Returns whether the last pass was made near enough to it."""
         assert problem.rest is not None and estimate.eta is not None
-        rest, eta, before = problem.rest, estimate.eta - problem.offset, self.design
-        dispersion = problem.dispersion(eta, 0.0)
-        floor = 1e-14 * rest.totals.null_deviance
-        near = (
-            rest.distance(estimate.eta) <= _SETTLED * dispersion + floor and self.scale is not None
-        )
-        step = self.span.coefficients(estimate.eta - rest.centre)[:, 0]
-        # A quadratic model overshoots far from its centre, where a log link's true step is a log.
-        tamed = self.loss.convex and not self.loss.quadratic
-        self.link = rest.centre + self.span.rows.at(np.arcsinh(step) if tamed else step)
-        self._lay_out(_bases(problem, estimate))
-        self.coef = self.span.coefficients(self.link - problem.offset)[:, 0]
-        self.scale = 1.0
+        rest, link, scale, doubts = problem.rest, estimate.eta, 1.0, []
         if self.loss.has_dispersion:
-            self.scale = self.loss.loglik_scale(
-                estimate.deviance, problem.total_weight, self.nobs, dispersion
+            pearson = problem.dispersion(link - problem.offset, 0.0)
+            scale = self.loss.loglik_scale(
+                estimate.deviance, problem.total_weight, self.nobs, pearson
             )
-        if estimate.mixed_model and tamed:
-            ridges = problem.with_ridges_of(estimate.mixed_model.smoothed.program.problem).random
-            scale = estimate.mixed_model.information.noise.level_scale
-            self.doubts = [scale / (f.sums(rest.shown[0, 0], 2) + f.ridge) for f in ridges]
-        same = [table[:, KNOT].tolist() for table in before.tables] == [
-            t[:, KNOT].tolist() for t in self.design.tables
-        ]
-        return near and same
+        near, before = self._is_near(problem, rest, link, scale), self.design.tables
+        step = self.span.coefficients(link - rest.centre)[:, 0]
+        if self.loss.convex and not self.loss.quadratic:
+            step = np.arcsinh(
+                step
+            )  # far from its centre a parabola overshoots, where a log would not
+            if mixed := estimate.mixed_model:
+                random = problem.with_ridges_of(mixed.smoothed.program.problem).random
+                unit = mixed.information.noise.level_scale
+                doubts = [unit / (f.sums(rest.shown[0, 0], 2) + f.ridge) for f in random]
+        self.link = rest.centre + self.span.rows.at(step)
+        self._lay_out(_bases(self.sample, estimate.pattern))
+        coef = self.span.coefficients(self.link - problem.offset)[:, 0]
+        self.point = replace(self.point, coef=coef, doubts=doubts, scale=scale)
+        knots = zip(before, self.design.tables, strict=True)
+        return near and all(np.array_equal(old[:, KNOT], new[:, KNOT]) for old, new in knots)
 
-
-def _with_shares(frame: Frame, problem: Problem) -> Frame:
-    """The frame of that problem, in which each level has its share of the whole table."""
-    own = [
-        features.with_shares(f, frame.rows.raw(k), problem.weights) if f.shares else f
-        for k, f in enumerate(frame.spec.features)
-    ]
-    spec = replace(frame.spec, features=tuple(own))
-    rows = frame.rows.with_features({})
-    rows.spec = spec
-    return replace(frame, spec=spec, rows=rows, problem=problem)
-
-
-@computing
-def _estimate(scan: Scan, options: Options) -> tuple[Frame, Estimate]:
-    passes, repairs = Passes(scan, options), 0
-    for _ in range(_MAX_PASSES):
-        sums = passes.sums()
-        while repairs < _MAX_REPAIRS and passes.repaired(sums):
-            repairs += 1
-        estimate = fit_problem(problem := passes.problem(sums), options)
-        if settled := passes.move(problem, estimate):
-            break
-    estimate.converged &= settled
-    return _with_shares(passes.scan.frame, problem), estimate
+    @computing
+    def run(self) -> tuple[Frame, Estimate]:
+        """The sample's frame, and the table's fit."""
+        repairs = 0
+        for _ in range(_MAX_STEPS):
+            sums = self.sums()
+            while repairs < _MAX_REPAIRS and self.repaired(sums):
+                repairs += 1
+            problem, estimate = self.fit(sums)
+            if settled := self.move(problem, estimate):
+                break
+        estimate.converged &= settled
+        return with_shares(self.scan.frame, problem).with_pairs(estimate.pairs), estimate
 
 
 def fit_in_passes(scan: Scan, options: Options) -> Fit:
     """Fit a table that has more rows than its sample."""
-    if options.most_pairs:
-        raise InputError("pairs() takes no large Dask table.")
-    return fit_of(*_estimate(scan, options), partial(PartitionedFit, scan.table))
+    passes = computing(Passes)(scan, options)
+    frame, estimate = passes.run()
+    sampled = ["the knots", "the plots' points"]
+    sampled += ["the pairs"] * bool(options.most_pairs) + [
+        "the family's parameter"
+    ] * estimate.loss.estimated
+    remarks = [
+        f"Fitted in {passes.count} passes over {scan.table.npartitions:,} partitions. A sample of "
+        f"{frame.problem.n:,} rows gave {', '.join(sampled[:-1])} and {sampled[-1]}."
+    ]
+    if scan.clustering and scan.clustering.known is None:
+        remarks.append("The clusters were too many to keep apart, and were merged at random.")
+    return fit_of(frame, estimate, partial(PartitionedFit, scan.table), remarks)

@@ -1,5 +1,6 @@
 """A later pass: the accumulator of cross-products on each partition, at one fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -62,17 +63,23 @@ class Design:
 class Sums:
     """What rows add up to. `margins` (3, size) sums weights, Fisher weights and squared scores.
 
-    `scalars` are the deviance, Pearson's statistic, the log likelihood and the null deviance, and
-    `level` (K, K + 1) is that last one's curvature and score.
+    `scalars` are the deviance, Pearson's statistic, the log likelihood, the null deviance and the
+    sum of squared scores. `level` (K, K + 1) is the null deviance's curvature and score.
     """
 
     products: Products
     filling: Products | None
     cluster_slots: Array | None
     cluster_levels: Sparse
+    cluster_weights: Sparse
     margins: Array
     scalars: Array
     level: Array
+
+    @property
+    def level_step(self) -> Array:
+        """Newton's step (K, 1) in the overall level."""
+        return np.linalg.lstsq(self.level[:, :-1], self.level[:, -1:])[0]
 
     def merged(self, other: "Sums") -> "Sums":
         """Those of both."""
@@ -112,67 +119,91 @@ def marked_rows(problem: Problem, levels: dict[int, Array]) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Accumulator:
-    """The sums at the coefficients `coef` of a design, bar the rows in levels that are `aside`.
+class Point:
+    """Where a pass is made: at the coefficients `coef`, bar the rows in levels that are `aside`.
 
-    `doubts` are each random effect's levels' posterior variances, over which the loss is averaged.
-    `scale` is the log likelihood's dispersion, and `level` (K, 1) the link of the null deviance.
+    `rule` is that of the noise, and `level` (K, 1) the link of the null deviance. `doubts` are each
+    random effect's levels' posterior variances, over which the loss is averaged. `scale` is the
+    dispersion of the log likelihood, once that is known.
     """
 
-    reader: Reader
-    design: Design
     coef: Array
     rule: str | None
     aside: dict[int, Array]
-    doubts: list[Array]
-    scale: float | None
     level: Array
+    doubts: Sequence[Array] = ()
+    scale: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator:
+    """Gives a partition's sums."""
+
+    reader: Reader
+    design: Design
+    at: Point
 
     @computing
     def __call__(self, number: int, partition: pd.DataFrame) -> Sums | None:
         if (found := self.reader(partition)) is None:
             return None
         whole, rows = found[0], self.design.on(found[0])
-        problem = replace(whole, weights=whole.weights * ~marked_rows(whole, self.aside))
-        eta = rows.at(self.coef)
-        (weight, score), null = problem.working(eta), np.broadcast_to(self.level, eta.shape)
+        problem = replace(whole, weights=whole.weights * ~marked_rows(whole, self.at.aside))
+        eta = rows.at(self.at.coef)
+        (weight, score), null = problem.working(eta), np.broadcast_to(self.at.level, eta.shape)
         squares, pearson = problem.per_copy(score**2), np.sum(score**2 / (weight[0] + 1e-300))
         filling = None
-        if self.rule == "weighted":
+        if self.at.rule == "weighted":
             filling = rows.products(problem.prior_weights * weight, score)
-        elif self.rule in (None, "HC1"):
+        elif self.at.rule in (None, "HC1"):
             filling = rows.products(problem.per_copy(score[:, None] * score), score)
-        if self.doubts:
+        if self.at.doubts:
             weight, score = self._averaged(problem, eta)
         shown = np.broadcast_to(whole.weights, eta.shape), np.einsum("kkn->kn", weight), squares
         loglik, copies = np.nan, problem.copies * (problem.weights > 0)
-        if self.scale is not None:
-            given = eta + whole.offset, whole.prior_weights, copies, self.scale
+        if self.at.scale is not None:
+            given = eta + whole.offset, whole.prior_weights, copies, self.at.scale
             loglik = whole.loss.loglik(whole.y, *given)
         return Sums(
             rows.products(weight, score),
             filling,
-            *self._by_cluster(rows, score),
+            *self._by_cluster(rows, score, shown[1]),
             np.array([rows.totals(np.ascontiguousarray(each)) for each in shown]),
-            np.array([problem.deviance(eta), pearson, loglik, whole.deviance(null)]),
+            np.array([problem.deviance(eta), pearson, loglik, whole.deviance(null), squares.sum()]),
             np.column_stack([each.sum(axis=-1) for each in whole.working(null)]),
         )
 
     def _averaged(self, problem: Problem, eta: Array) -> list[Array]:
         """The weights and scores of a normal posterior's bound on the marginal likelihood."""
-        each = zip(problem.random, self.doubts, strict=True)
+        each = zip(problem.random, self.at.doubts, strict=True)
         spread = np.sqrt(sum(doubt[f.codes] * f.sizes**2 for f, doubt in each))
         nodes = ([share * own for own in problem.working(eta + z * spread)] for z, share in _NODES)
         return [np.sum(parts, axis=0) for parts in zip(*nodes, strict=True)]
 
-    def _by_cluster(self, rows: RowSource, score: Array) -> tuple[Any, Sparse]:
+    def _by_cluster(
+        self, rows: RowSource, score: Array, fisher: Array
+    ) -> tuple[Any, Sparse, Sparse]:
         clustering, groups, factor = self.reader.clustering, rows.problem.groups, rows.factor
         if clustering is None or groups is None:
-            return None, None
+            return None, None, None
         shape = clustering.count, factor.width if factor else 0
-        own = ((row * factor.sizes, (groups, factor.codes)) for row in score) if factor else ()
-        levels = [sparse.csr_array(cells, shape) for cells in own] or [sparse.csr_array(shape)]
-        return rows.group_sums(score, groups, clustering.count), sparse.hstack(levels, "csr")
+
+        def by_level(values: Array, power: int) -> Sparse:
+            own = (
+                ((row * factor.sizes**power, (groups, factor.codes)) for row in values)
+                if factor
+                else ()
+            )
+            return sparse.hstack(
+                [sparse.csr_array(cells, shape) for cells in own] or [sparse.csr_array(shape)],
+                "csr",
+            )
+
+        return (
+            rows.group_sums(score, groups, clustering.count),
+            by_level(score, 1),
+            by_level(fisher, 2),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -184,7 +184,7 @@ class Fit(Summarised):
     def survival(self, newdata: Any, times: Any, unseen: str = "raise") -> pd.DataFrame:
         """A Cox model's chance of no event up to each time: a row for each row, a column a time.
 
-        It is NaN beyond the longest follow-up of the row's stratum. `newdata` may be None for the
+        It is NaN outside the follow-up of the row's stratum. `newdata` may be None for the
         training rows, and `unseen` is as in `predict`.
         """
         return survival.curves(self._model, *self._in_strata(newdata, unseen), times)
@@ -294,6 +294,7 @@ class Fit(Summarised):
         A Series of `estimate`, `lower`, `upper` and `p_value`; for a multinomial, a DataFrame
         with a column for each class.
         """
+        survival.check_same_strata(self._model, (a, b))
         groups = [(self._model.rows(each)[0], self._weights(each)) for each in (a, b)]
         return contrast(self._sources, groups, ratio, type, level)
 
@@ -604,14 +605,16 @@ class Fit(Summarised):
         return frame.rows, frame.index
 
 
-def fit_of(frame: Frame, estimate: Estimate, kind: Callable[..., Fit] = Fit) -> Fit:
+def fit_of(
+    frame: Frame, estimate: Estimate, kind: Callable[..., Fit] = Fit, remarks: Sequence[str] = ()
+) -> Fit:
     """Wrap an estimate, and raise its warnings."""
     model = Model.of(estimate, frame)
     notes = notes_for(frame, model)
     for category, text in notes:
         if category is not None:
             warn(text, category)
-    model = replace(model, notes=tuple(text for _, text in notes))
+    model = replace(model, notes=(*(text for _, text in notes), *remarks))
     return kind(model, Uncertainty(frame.problem, model, partial(hypotheses, frame.rows)), frame)
 
 

@@ -260,6 +260,7 @@ def _parametric_section(model: Model, posterior: Posterior | None, mixed: bool) 
     table.columns = ["estimate", "std. error", statistic, "p-value"]
     if posterior is not None and (posterior.verdict.robust or mixed) and statistic == "t":
         shown = np.where(mixed & (df >= 1000), df.round(), df.round(1))
+        shown = np.where(df < 1e9, shown, np.inf)
         table.insert(3, "df", np.where(table[statistic].isna(), np.nan, shown))
     if model.loss.timed:
         with np.errstate(over="ignore"):

@@ -1,6 +1,6 @@
 """What only a Cox model answers: survival curves, and the checks of its hazards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import product
 from typing import Any
@@ -37,6 +37,23 @@ def strata_of(model: Model, data: Any) -> Array:
         return data.problem.risk.strata
     assert model.spec.follow_up is not None
     return model.spec.follow_up.stratum_of(Table(data, "newdata"))
+
+
+def check_same_strata(model: Model, tables: Sequence[Any]) -> None:
+    """Refuse to compare groups of rows that lie in different strata, if they say in which."""
+    follow_up, counts = model.spec.follow_up, []
+    for table in map(Table, tables) if follow_up else ():
+        assert follow_up is not None
+        if all(c in table.names for f in follow_up.strata for c in f.expression.columns):
+            counts.append(
+                np.bincount(follow_up.stratum_of(table) + 1, None, follow_up.cells.shape[1] + 1)
+                / max(table.n, 1)
+            )
+    if len(counts) > 1 and not np.allclose(counts[0], counts[1]):
+        raise InputError(
+            "a and b lie in different strata, whose hazards have no constant ratio. Compare their "
+            "survival(), or fit that column as a term."
+        )
 
 
 def _read_times(model: Model, times: Any) -> tuple[pd.Index, Array]:
@@ -135,16 +152,17 @@ def events_line(model: Model) -> Iterator[str]:
     if model.baseline is None or (follow_up := model.spec.follow_up) is None:
         return
     response, line = model.spec.response, f"Events:  {model.baseline.events:,}"
-    line += f", where {response.label} is {follow_up.event!r}"
+    tested = not response.expression.bare and set(response.levels) <= {0, 1}
+    line += f", where {response.label}" + ("" if tested else f" is {follow_up.event!r}")
     if follow_up.strata:
         names = " and ".join(feature.label for feature in follow_up.strata)
-        line += f"; {len(model.baseline.ends):,} strata of {names}"
+        line += f"; {model.baseline.ends.shape[1]:,} strata of {names}"
     yield line
 
 
 def drift_section(checks: HazardChecks | None) -> Iterator[Section]:
     """The summary's table of those tests."""
-    if checks is None or not checks.tests:
+    if checks is None or not any(test.df for test in checks.tests):
         return
     table, lines = drift_table(checks).rename_axis(None), [_TESTS]
     table.columns = ["chi-square", "df", "p-value"]

@@ -248,7 +248,8 @@ def _minimise(
         near = (point.ratios, gradient) if size < 1 else None
         for _ in range(_MAX_HALVINGS):
             trial = _Point(point.solver, np.maximum(point.ratios + step, 0.0), point.solution.eta)
-            if point.rise(trial, scaled) < 1e-6:
+            # Under a coupling the gradient is only nearly the criterion's, so its root must serve.
+            if (size < ROUGH and point.problem.risk) or point.rise(trial, scaled) < 1e-6:
                 break
             step /= 3
         else:

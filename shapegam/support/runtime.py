@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ContextDecorator, ExitStack
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from numba.core import event
 from threadpoolctl import ThreadpoolController
 
 THREADED_ROWS = 40_000
+# Set in a task of a scheduler that shares out the cores itself.
+on_one_core = ContextVar("on_one_core", default=False)
 
 
 @functools.cache
@@ -56,7 +59,7 @@ def across_cores(work: Callable, items: Iterable, rows: int, gather: Callable = 
     """`gather` what `work` gives for the items, on threads when each passes over many rows."""
     # joblib sets NUMBA_NUM_THREADS in its workers, so they share the cores.
     threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    if rows < THREADED_ROWS or threads == 1:
+    if rows < THREADED_ROWS or threads == 1 or on_one_core.get():
         return gather(map(work, items))
     with ThreadPoolExecutor(threads) as pool:
         return gather(pool.map(work, items))

@@ -11,6 +11,7 @@ cases <- list(
   list("heart", "Surv(start, stop, event) ~ age + transplant + strata(surgery)", cov_type = "HC1"),
   list("flchain", "Surv(futime, death) ~ sex + factor(flc.grp) + age + creatinine"),
   list("retinopathy", "Surv(futime, status) ~ trt + age + risk", groups = "id"),
+  list("colon", "Surv(time, status) ~ nodes + extent + strata(etype)", groups = "id"),
   list("rotterdam", "Surv(age, age + dtime / 365.25, death) ~ grade + nodes + strata(meno)"),
   list("gbsg", "Surv(ceiling(rfstime / 30), status) ~ size + nodes + hormon", weights = "grade", cov_type = "nonrobust"),
   list("gbsg", "Surv(ceiling(rfstime / 30), status) ~ size + nodes + hormon", weights = "age", cov_type = "HC1")
