@@ -9,6 +9,7 @@ from scipy import sparse
 from shapegam.design.products import Products
 from shapegam.design.rows import RowSource
 from shapegam.support.arrays import Array
+from shapegam.support.cholesky import invert
 
 _MAX_STEPS, _MAX_HALVINGS = 30, 30
 _UNSEEN = 1e-11  # of a column's square; less is rounding
@@ -36,25 +37,28 @@ def applied(products: Products, coef: Array) -> Array:
 
 
 class _Solver:
-    """Solves by cross-products, with any ridge, ignoring what the rows cannot tell apart."""
+    """Solves by cross-products, ignoring what the rows cannot tell apart."""
 
-    def __init__(self, products: Products, ridge: Array | float = 0.0) -> None:
-        (outputs, count, width), ridge = products.crossed.shape, ridge + 0 * _diagonal_of(products)
+    def __init__(self, products: Products, ridge: Array | None = None) -> None:
+        """A `ridge` makes them definite."""
+        (outputs, count, width), squares = products.crossed.shape, _diagonal_of(products)
         self._crossed = products.crossed.reshape(outputs * count, width)
-        own = (_diagonal_of(products) + ridge)[width:]
-        self._inverse = np.divide(1, own, out=0 * own, where=own > 0)[:, None]
-        gram = products.gram + np.diag(ridge[:width])
-        net = gram - self._crossed.T @ (self._inverse * self._crossed)
-        scale = np.where(np.diag(gram) > 0, np.diag(gram), 1.0)[:, None] ** -0.5
+        squares = np.where(squares > 0, squares + (0.0 if ridge is None else ridge), np.inf)
+        self._inverse = 1 / squares[width:, None]
+        net = products.gram - self._crossed.T @ (self._inverse * self._crossed)
+        if ridge is not None:
+            self._slots = invert(net + np.diag(ridge[:width] + np.isinf(squares[:width])))
+            return
+        scale = np.where(np.isinf(squares), 1.0, squares)[:width, None] ** -0.5
         spectrum, axes = np.linalg.eigh(scale * net * scale.T)
         axes, seen = scale * axes, spectrum > _UNSEEN
-        self.slots = (axes[:, seen] / spectrum[seen]) @ axes[:, seen].T
+        self._slots = (axes[:, seen] / spectrum[seen]) @ axes[:, seen].T
         self.null_space = np.r_[axes[:, ~seen], -self._inverse * (self._crossed @ axes[:, ~seen])]
 
     def __call__(self, sums: Array) -> Array:
-        width = len(self.slots)
+        width = len(self._slots)
         alone = self._inverse * sums[width:]
-        slots = self.slots @ (sums[:width] - self._crossed.T @ alone)
+        slots = self._slots @ (sums[:width] - self._crossed.T @ alone)
         return np.r_[slots, alone - self._inverse * (self._crossed @ slots)]
 
 
@@ -143,12 +147,12 @@ class Span:
             values = base * np.exp(logs)
             lacking = (totals - rows.totals(values) - ridge * coef) * (ridge > 0)
             step = _Solver(rows.products(_diagonal(values), base), ridge)(lacking[:, None])[:, 0]
-            if step @ lacking <= 1e-13 * values.sum():
-                break
             move, before = rows.at(step), objective(coef, logs)
             for _ in range(_MAX_HALVINGS):
                 if objective(coef + step, logs + move) <= before:
                     coef, logs = coef + step, logs + move
                     break
                 step, move = step / 2, move / 2
+            if step @ lacking <= 1e-7 * values.sum():  # the next step would be its square
+                break
         return np.exp(np.maximum(logs, -20))

@@ -71,7 +71,7 @@ class Passes:
         self.link, self.loss = _links(small, _open_pattern(small)), small.loss
         level = _links(replace(small.with_level_only(small.has_intercept), terms=()), ())
         thin = ((t.grouping.key, t.marked & ~t.kept) for t in find_thin(self.sample, set()))
-        self._lay_out(_bases(self.sample))
+        self._lay_out(Design.of(self.sample, _bases(self.sample)))
         self.point = Point(
             coef=self.span.coefficients(self.link - small.offset)[:, 0],
             rule=with_cov_type(scan.frame.problem, options.cov_type).cov_type,
@@ -84,9 +84,8 @@ class Passes:
         times = (self.nobs + 0.5) / (scan.standing @ self.frame.problem.copies)
         self.sample = standing_for(self.frame.problem, times * scan.standing)
 
-    def _lay_out(self, bases: dict[int, Basis]) -> None:
-        self.design = Design.of(self.sample, bases)
-        self.span = Span(self.design.on(self.sample))
+    def _lay_out(self, design: Design) -> None:
+        self.design, self.span = design, Span(design.on(self.sample))
 
     @property
     def _reader(self) -> Reader:
@@ -111,7 +110,7 @@ class Passes:
         self.count += 1
         rows = over_partitions(self.scan.table, work, work.merged)[1]
         self._use(self.scan.with_rows(concat(rows)))
-        self.span = Span(self.design.on(self.sample))
+        self._lay_out(self.design)
         return True
 
     def fit(self, sums: Sums) -> tuple[Problem, Estimate]:
@@ -147,7 +146,7 @@ class Passes:
             scale = self.loss.loglik_scale(
                 estimate.deviance, problem.total_weight, self.nobs, pearson
             )
-        near, before = self._is_near(problem, rest, link, scale), self.design.tables
+        near = self._is_near(problem, rest, link, scale)
         step = self.span.coefficients(link - rest.centre)[:, 0]
         if self.loss.convex and not self.loss.quadratic:
             step = np.arcsinh(
@@ -158,11 +157,13 @@ class Passes:
                 unit = mixed.information.noise.level_scale
                 doubts = [unit / (f.sums(rest.shown[0, 0], 2) + f.ridge) for f in random]
         self.link = rest.centre + self.span.rows.at(step)
-        self._lay_out(_bases(self.sample, estimate.pattern))
+        design = Design.of(self.sample, _bases(self.sample, estimate.pattern))
+        knots = zip(self.design.tables, design.tables, strict=True)
+        if not (same := all(np.array_equal(old[:, KNOT], new[:, KNOT]) for old, new in knots)):
+            self._lay_out(design)
         coef = self.span.coefficients(self.link - problem.offset)[:, 0]
         self.point = replace(self.point, coef=coef, doubts=doubts, scale=scale)
-        knots = zip(before, self.design.tables, strict=True)
-        return near and all(np.array_equal(old[:, KNOT], new[:, KNOT]) for old, new in knots)
+        return near and same
 
     @computing
     def run(self) -> tuple[Frame, Estimate]:

@@ -118,6 +118,14 @@ def test_neither_order_nor_empty_partitions_matter(rows):
         assert_same_fit(sg.fit(formula, table), sg.fit(formula, rows), rows)
 
 
+def test_the_sample_is_even_in_a_table_that_was_drawn_from_the_partitions_numbers():
+    def drawn(number):
+        return pd.DataFrame(np.random.default_rng(number).random((2, 9000)).T, columns=["x", "y"])
+
+    sample = sg.fit("y ~ x", dd.from_map(drawn, range(3)))._frame.rows.raw(0)
+    assert np.median(sample) == pytest.approx(0.5, abs=0.03)
+
+
 def test_a_small_table_is_fitted_in_memory(rows):
     some = rows.sample(1500, random_state=0)
     found, whole = (sg.fit("y ~ auto(gappy) + s(b) + g + pairs()", d) for d in (split(some), some))
@@ -157,7 +165,7 @@ def test_a_level_of_few_rows_keeps_its_robust_error(rows, cov_type):
 
 
 def test_few_clusters_beside_a_long_factor_err_on_the_safe_side(rows):
-    """The correction for few clusters comes from the sample, which has six rows of each level."""
+    """The correction for few clusters comes from the sample, which has twenty rows of each level."""
     options = {"cov_type": "cluster", "groups": "c"}
     found, whole = (
         sg.fit("alike ~ b + C(k)", d, **options).coef_table() for d in (split(rows), rows)
