@@ -24,17 +24,36 @@ def _dot(a: Array, b: Array, count: int) -> float:
 
 
 @kernel
-def _append(factor: Array, gram: Array, active: Array, size: int, j: int, least: float) -> int:
-    """Extend the Cholesky factor by column j unless it is dependent; return the new size."""
-    row = factor[size]
+def _solve_four(factor: Array, gram: Array, active: Array, size: int, four: Array) -> None:
+    """Start the next rows of the factor for four columns, which share one pass over it."""
+    a, b, c, d = factor[size], factor[size + 1], factor[size + 2], factor[size + 3]
     for i in range(size):
-        row[i] = (gram[j, active[i]] - _dot(factor[i], row, i)) / factor[i, i]
-    pivot = gram[j, j] - _dot(row, row, size)
-    if pivot <= least * gram[j, j]:
-        return size
-    row[size] = np.sqrt(max(pivot, _SMALLEST_PIVOT * gram[j, j]))
-    active[size] = j
-    return size + 1
+        row, j = factor[i], active[i]
+        p, q, r, s = gram[four[0], j], gram[four[1], j], gram[four[2], j], gram[four[3], j]
+        for k in range(i):
+            p, q, r, s = p - row[k] * a[k], q - row[k] * b[k], r - row[k] * c[k], s - row[k] * d[k]
+        a[i], b[i], c[i], d[i] = p / row[i], q / row[i], r / row[i], s / row[i]
+
+
+@kernel
+def _append(factor: Array, gram: Array, active: Array, size: int, new: Array, least: float) -> int:
+    """Extend the Cholesky factor by those new columns that are not dependent; return its size."""
+    for first in range(0, len(new), 4):
+        group = new[first : first + 4]
+        done = size if len(group) == 4 else 0
+        if done:
+            _solve_four(factor, gram, active, size, group)
+        for place, j in enumerate(group):
+            row, started = factor[size], factor[done + place]
+            for i in range(done):
+                row[i] = started[i]
+            for i in range(done, size):
+                row[i] = (gram[j, active[i]] - _dot(factor[i], row, i)) / factor[i, i]
+            pivot = gram[j, j] - _dot(row, row, size)
+            if not pivot <= least * gram[j, j]:
+                row[size] = np.sqrt(max(pivot, _SMALLEST_PIVOT * gram[j, j]))
+                active[size], size = j, size + 1
+    return size
 
 
 @kernel
@@ -75,15 +94,14 @@ def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tupl
     factor, turns = np.empty((count, count)), np.empty((2, count))
     coef, gradient, step = np.empty(count), np.empty(count), np.empty(count)
     direction, active = np.zeros(count), np.empty(count, np.int64)
-    size, solved = np.int64(0), False
+    new, waiting, solved = np.empty(count, np.int64), 0, False
     for j in range(count):
-        coef[j] = table[j, COEF] if gram[j, j] > 0 else 0.0
-        if coef[j] != 0:
-            before, size = size, _append(factor, gram, active, size, j, 10 * _SMALLEST_PIVOT)
-            if size > before:
-                direction[j] = 1.0 if coef[j] > 0 else -1.0
-            else:
-                coef[j] = 0.0
+        coef[j] = 0.0
+        if gram[j, j] > 0 and table[j, COEF] != 0:
+            new[waiting], waiting = j, waiting + 1
+    size = _append(factor, gram, active, np.int64(0), new[:waiting], 10 * _SMALLEST_PIVOT)
+    for j in active[:size]:
+        coef[j], direction[j] = table[j, COEF], 1.0 if table[j, COEF] > 0 else -1.0
     sound, sound_doubt, progress = np.inf, 0.0, 0.0
     for sweep in range(50 + 5 * count):
         reach, current = 0.0, 0.0
@@ -113,14 +131,15 @@ def minimise(gram: Array, moment: Array, table: Array, tolerance: float) -> tupl
             solved = True
             break
         # Violators enter together, the worst first. Only it may depend on the others.
-        for turn in range(-1 if top >= 0 else count, count):
-            j = top if turn < 0 else turn
-            if direction[j] == 0 and step[j] > threshold:
-                before = size
-                least = -np.inf if turn < 0 and sweep > 0 else _DEPENDENT
-                size = _append(factor, gram, active, size, j, least)
-                if size > before:
-                    direction[j] = 1.0 if gradient[j] > 0 else -1.0
+        before, new[0], waiting = size, top, 1
+        for j in range(count):
+            if direction[j] == 0 and step[j] > threshold and j != top:
+                new[waiting], waiting = j, waiting + 1
+        if top >= 0:
+            size = _append(factor, gram, active, size, new[:1], -np.inf if sweep else _DEPENDENT)
+            size = _append(factor, gram, active, size, new[1:waiting], _DEPENDENT)
+        for j in active[before:size]:
+            direction[j] = 1.0 if gradient[j] > 0 else -1.0
         for i in range(size):
             gradient[active[i]] -= table[active[i], COST] * direction[active[i]]
         progress = 0.0

@@ -1,4 +1,4 @@
-"""Least squares with the sorted-l1 penalty, on a Gram matrix.
+"""Least squares with the sorted-l1 penalty, on a Gram matrix or on a root of one.
 
 Once the coefficients' order and signs are fixed, they are a non-negative combination of signed
 indicators of "the k largest", each costing the sum of the first k weights. So the active-set
@@ -8,95 +8,81 @@ kernel merges and splits clusters exactly, and only the order is revised between
 import numpy as np
 
 from shapegam.kernels.active_set import minimise
-from shapegam.kernels.generators import COEF, COST, EITHER, SIGN
+from shapegam.kernels.generators import COEF, COST, EITHER, OFF, SIGN
 from shapegam.support.arrays import Array
 from shapegam.support.runtime import kernel
 
 _MAX_ROUNDS = 2_000
 _MOST_ENTERING = 30
+_TURN = 1e9  # multiplications, after which Python gets a turn to see a Ctrl-C
 
 
 @kernel
-def _reorder(order: Array, free: int, coef: Array, pull: Array) -> None:
-    """Insertion sort: by size, and within a cluster by the gradient's outward pull."""
-    for i in range(free + 1, len(order)):
-        j, k = order[i], i
-        while k > free:
-            other = order[k - 1]
-            lead = abs(coef[other]) - abs(coef[j])
-            if lead > 0 or (lead == 0 and pull[other] >= pull[j]):
-                break
-            order[k] = other
-            k -= 1
-        order[k] = j
+def _reorder(order: Array, coef: Array, pull: Array) -> None:
+    """Shell's sort: by size, and within a cluster by the gradient's outward pull."""
+    stride = len(order)
+    while stride > 1:
+        stride = stride // 3 + 1 if stride > 3 else 1
+        for i in range(stride, len(order)):
+            j, k = order[i], i
+            while k >= stride:
+                other = order[k - stride]
+                lead = abs(coef[other]) - abs(coef[j])
+                if lead > 0 or (lead == 0 and pull[other] >= pull[j]):
+                    break
+                order[k] = other
+                k -= stride
+            order[k] = j
 
 
 @kernel
-def _prefix_system(
-    gram: Array, moment: Array, order: Array, sign: Array, ends: Array, count: int, free: int
-) -> tuple[Array, Array]:
-    """Cross-products of the free coefficients and of the signed prefixes that stop at `ends`."""
-    reduced, target = np.zeros((count, count)), np.zeros(count)
-    running, total, i = np.zeros(len(order)), 0.0, 0
-    for a in range(count):
-        if a <= free:
-            total = 0.0
-            for j in range(len(order)):
-                running[j] = 0.0
+def _prefixes(matrix: Array, order: Array, sign: Array, ends: Array, free: int) -> Array:
+    """The free coefficients' rows, then signed sums of the others' rows up to each of `ends`."""
+    sums, i = np.zeros((len(ends), matrix.shape[1])), 0
+    for a in range(len(ends)):
+        running, before = sums[a], sums[a - 1]
+        for j in range(len(running) if a > free else 0):
+            running[j] = before[j]
         while i <= ends[a]:
-            row, s = gram[order[i]], sign[order[i]]
-            for j in range(len(order)):
+            row, s = matrix[order[i]], sign[order[i]]
+            for j in range(len(running)):
                 running[j] += s * row[j]
-            total += s * moment[order[i]]
             i += 1
-        target[a], value, k = total, 0.0, 0
-        for b in range(a + 1):
-            if b <= free:
-                value = 0.0
-            while k <= ends[b]:
-                value += sign[order[k]] * running[order[k]]
-                k += 1
-            reduced[a, b] = reduced[b, a] = value
-    return reduced, target
+    return sums
 
 
 @kernel
-def minimise_ranked(
-    gram: Array,
+def _rounds(
+    matrix: Array,
+    rooted: bool,
     moment: Array,
-    coef: Array,
-    free: int,
-    positive: int,
+    table: Array,
     weights: Array,
     tolerance: float,
-) -> float:
-    """Minimise c'Gc/2 - m'c + sum_k weights[k] |c|_(k), in place, from `coef`.
-
-    The first `free` coefficients have no penalty, and those from `positive` on may not be
-    negative. Returns the largest share by which the gradient, summed in the coefficients' order,
-    exceeds the weights summed alike. That is 0 at the optimum, and only there.
-    """
-    size = len(coef)
-    order, ends = np.arange(size), np.arange(size)
-    sign, pull, table = np.ones(size), np.zeros(size), np.zeros((size, 5))
-    excess, value, floor = 0.0, np.inf, 0.0
-    for j in range(size):
-        floor += 1e-14 * abs(moment[j])
-    for round_ in range(_MAX_ROUNDS):
-        for j in range(size):
-            pull[j] = moment[j]
-        for k in range(size):
-            if coef[k] != 0:
-                row, c = gram[k], coef[k]
-                for j in range(size):
-                    pull[j] -= c * row[j]
-        for j in range(free, size):
+    most: int,
+) -> tuple[float, int]:
+    """Up to `most` rounds. Returns the excess, and how many rounds may still be worth a try."""
+    coef, order = table[:, COEF].copy(), np.empty(len(table), np.int64)
+    size, free, floor = 0, 0, 0.0
+    for ranked in (False, True):
+        free = size
+        for j in range(len(table)):
+            if table[j, SIGN] != OFF and (table[j, COST] > 0) == ranked:
+                order[size], size, floor = j, size + 1, floor + 1e-14 * abs(moment[j])
+    sign, ends, own = np.ones(len(table)), np.arange(size), np.zeros((size, 5))
+    excess, value, work = 0.0, np.inf, 0.0
+    for round_ in range(most + 1):
+        pull = np.dot(coef, matrix)
+        pull = np.dot(matrix, pull) if rooted else pull
+        for i in range(free, size):
+            j = order[i]
+            pull[j] = moment[j] - pull[j]
             negative = coef[j] < 0 or (coef[j] == 0 and pull[j] < 0)
-            sign[j] = -1.0 if j < positive and negative else 1.0
+            sign[j] = -1.0 if table[j, SIGN] == EITHER and negative else 1.0
             pull[j] *= sign[j]
-        _reorder(order, free, coef, pull)
-        for j in range(free):
-            table[j, SIGN], table[j, COEF] = EITHER, coef[j]
+        _reorder(order[free:size], coef, pull)
+        for i in range(free):
+            own[i, SIGN], own[i, COEF] = table[order[i], SIGN], coef[order[i]]
         # Keep every cluster's end; add its most violated split, and the first violated zeros.
         count, entering, excess = free, 0, 0.0
         pulled, cost, worst, split, split_cost = 0.0, 0.0, 0.0, -1, 0.0
@@ -112,24 +98,49 @@ def minimise_ranked(
             enters = violated and coef[j] == 0 and entering < _MOST_ENTERING and split == i
             take = gap > 0 or enters
             if split >= 0 and (take or i + 1 == size):
-                ends[count], table[count, COST], table[count, COEF] = split, split_cost, 0.0
-                table[count, SIGN] = 1.0
+                ends[count], own[count, COST], own[count, COEF] = split, split_cost, 0.0
+                own[count, SIGN] = 1.0
                 count, entering, split = count + 1, entering + (gap == 0), -1
             if gap > 0:
-                ends[count], table[count, COST], table[count, COEF] = i, cost, gap
-                table[count, SIGN] = 1.0
+                ends[count], own[count, COST], own[count, COEF] = i, cost, gap
+                own[count, SIGN] = 1.0
                 count, worst = count + 1, 0.0
         if round_ > 0 and excess <= tolerance:
             break
-        reduced, target = _prefix_system(gram, moment, order, sign, ends, count, free)
-        before, value = value, minimise(reduced, target, table[:count], 0.0)[0]
-        level, a = 0.0, count - 1
-        for i in range(size - 1, free - 1, -1):
-            if a >= free and ends[a] == i:
-                level, a = level + table[a, COEF], a - 1
-            coef[order[i]] = sign[order[i]] * level
-        for j in range(free):
-            coef[j] = table[j, COEF]
+        if round_ == most or work > _TURN:
+            return excess, most - round_
+        prefix = order, sign, ends[:count], free
+        sums = _prefixes(matrix, *prefix)
+        reduced = np.dot(sums, sums.T) if rooted else _prefixes(sums.T.copy(), *prefix)
+        target = _prefixes(moment.reshape(-1, 1), *prefix).ravel()
+        before, value = value, minimise(reduced, target, own[:count], 0.0)[0]
+        level, a, work = 0.0, count - 1, work + 3 * matrix.size + count**3
+        for i in range(size - 1, -1, -1):
+            if a >= 0 and ends[a] == i:
+                level, a = own[a, COEF] + (level if a >= free else 0.0), a - 1
+            table[order[i], COEF] = coef[order[i]] = sign[order[i]] * level
         if value >= before:  # only rounding is left
             break
+    return excess, 0
+
+
+def minimise_ranked(
+    matrix: Array,
+    moment: Array,
+    table: Array,
+    weights: Array,
+    tolerance: float,
+    rooted: bool = False,
+    rounds: int = _MAX_ROUNDS,
+) -> float:
+    """Minimise c'Gc/2 - m'c + sum_k weights[k] |c|_(k), in the table, from its coefficients.
+
+    G is the matrix, or if `rooted` its product with its transpose. Only coefficients that have a
+    cost are ranked, and their signs are 1 or EITHER. Returns the largest share by which the
+    gradient, summed in their order, exceeds the weights summed alike. That is 0 at the optimum,
+    and only there.
+    """
+    excess = 0.0
+    while rounds:
+        excess, rounds = _rounds(matrix, rooted, moment, table, weights, tolerance, rounds)
     return excess

@@ -1,11 +1,13 @@
 """The native solver for SLOPE and sparse additive models.
 
 Plain columns go to the sorted-l1 kernel through a screened working set. A curve enters it as one
-more column, its direction. Directions come from exact fits under the ridge that the penalty
-amounts to at the present norms, and from projecting the residual on the cone.
+more column, its direction. That starts as the residual's projection on the cone, and Newton's
+method then turns it, while pricing adds the generators that it lacks.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,52 +17,62 @@ from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
 from shapegam.kernels.sorted_l1 import minimise_ranked
 from shapegam.solvers.irls import Working, irls
-from shapegam.solvers.native import Solver
+from shapegam.solvers.native import ACCEPTED, Solver, pricer_of
 from shapegam.solvers.program import Program, Solution
+from shapegam.solvers.turning import Direction, Turn
 from shapegam.support.arrays import Array
-from shapegam.terms.base import Basis
+from shapegam.terms.base import Basis, Pricer
 from shapegam.terms.effect import Effect
-from shapegam.terms.penalties import Lasso, Ridge, SortedL1
+from shapegam.terms.penalties import Lasso, SortedL1
 
 _TOLERANCE = 1e-9
-_CURVE_GAP = 1e-7  # duality gap, relative to the objective
+_EXCESS = 1e-6  # of the dual norm over 1, that rounding may leave
+_LAST_GAIN = 1e-8  # of the squared residual; a Newton step leaves about the square of its gain
+_MAX_ROUNDS = 300
 _UNSCREENED = 256
 _COSTLY_GRAM = 2e7  # multiplications
 
 
 class _Block:
-    """One curve: its size, its direction of unit norm, and its last projection."""
+    """One curve: its size, its direction, and its last projection."""
 
     def __init__(self, problem: Problem, basis: Basis) -> None:
         self.problem, self.basis, self.output = problem, basis, basis.term.output
-        self.size, self.ridge = 0.0, 0.0
-        self.curve, self.rows = basis.term.flat(), np.zeros(problem.n)
-        self.table: Array | None = None
         self._projector = Solver(Program(problem, (self.basis,)))
         self._weight = np.eye(problem.outputs)[:, :, None] * problem.weights
-        self.seen, self.reach = np.zeros(problem.n), 0.0
+        self.size, self.seen, self.reach = 0.0, np.zeros(problem.n), 0.0
+        self.point(Direction(self._projector.table, np.zeros(0), self.seen))
 
     def _norm(self, rows: Array) -> float:
         return float(np.sqrt(self.problem.weights @ rows**2 / self.problem.total_weight))
 
-    def point(self, curve: Effect) -> None:
-        """Take this curve's direction, unless it is flat."""
-        rows = self.basis.term.contribution(curve)
-        if (norm := self._norm(rows)) > 0:
-            self.curve, self.rows = curve.scaled(1 / norm), rows / norm
+    def point(self, direction: Direction) -> None:
+        """Take this direction. Pricing adds to `offered` the generators that it lacks."""
+        self.table, self.values, self.rows = direction
+        self.offered = self.table
 
-    def pull(self, residual: Array, at_least: float = 0.0) -> float:
-        """The residual's largest product with a unit curve, or a bound below `at_least`."""
-        own, problem = residual[self.output], self.problem
-        # A projection moves no further than its argument does.
-        bound = self.reach + problem.total_weight * self._norm((own - self.seen) / problem.weights)
-        if bound < at_least:
-            return bound
+    def bound(self, residual: Array) -> float:
+        """No less than `project` would give, as a projection moves no further than its argument."""
+        moved = (residual[self.output] - self.seen) / self.problem.weights
+        return self.reach + self.problem.total_weight * self._norm(moved)
+
+    def project(self, residual: Array) -> float:
+        """Point where the residual has its largest product with a unit curve, and return that."""
         projected = self._projector.step(Working(self._weight, residual, np.zeros(residual.shape)))
-        self.seen, self.reach = own, problem.total_weight * self._norm(projected.eta.sum(axis=0))
-        if not self.size:
-            self.point(projected.effects[0])
+        rows, layout = projected.eta[self.output], self._projector.layout
+        if norm := self._norm(rows):
+            table = self._projector.table.copy()
+            table[:, gen.COEF] /= norm
+            values = gen.to_values(table, layout.start, layout.share)[:-1]
+            self.point(Direction(table, values, rows / norm))
+        self.seen, self.reach = residual[self.output], self.problem.total_weight * norm
         return self.reach
+
+    def curve(self) -> Effect:
+        """Its fit."""
+        if not self.size:
+            return self.basis.term.flat()
+        return self.basis.effect(self.table, self.size * self.values)
 
 
 def dual_norm(pulls: Array, weights: Array) -> float:
@@ -96,7 +108,7 @@ class RankedSolver:
     def pulls(self, residual: Array) -> Array:
         """The size of the gradient in each penalised coefficient, then in each curve."""
         plain = np.abs(residual @ self.problem.columns.T).ravel()[self.penalised]
-        return np.append(plain, [block.pull(residual) for block in self.blocks])
+        return np.append(plain, [block.project(residual) for block in self.blocks])
 
     def _screen(self, pulls: Array, weights: Array, keep: Array) -> bool:
         """Set the working set to `keep` and the columns that may be non-zero; say if any is new.
@@ -114,97 +126,136 @@ class RankedSolver:
             self._use(np.append(keep, new))
         return bool(len(new))
 
-    def _sizes(self, working: Working, blocks: list[_Block], weights: Array) -> tuple[Array, float]:
+    def _table(self) -> Array:
+        """The working set, of which those with a cost are ranked."""
+        table = np.zeros((len(self.chosen), 5))
+        table[len(self.free) :, gen.COST], table[:, gen.COEF] = 1.0, self.beta.take(self.chosen)
+        return table
+
+    def _sizes(self, working: Working, blocks: list[_Block]) -> tuple[Array, float]:
         """Optimise the working set and the curves' sizes. Returns eta, and the kernel's excess."""
-        flat, free, plain = self.beta.ravel(), len(self.free), len(self.chosen)
-        columns, outputs = self.columns, self.outputs
-        coef, weight = flat[self.chosen], working.weight
+        columns, outputs, table, plain = self.columns, self.outputs, self._table(), len(self.chosen)
+        weight, weights, single = working.weight, self.weights, len(working.weight) == 1
         if blocks:
             columns = np.vstack([columns, *(block.rows for block in blocks)])
             outputs = np.append(outputs, [block.output for block in blocks])
-            coef = np.append(coef, [block.size for block in blocks])
-        if blocks or self._cached is None or self._cached[0] is not weight:
+            table = np.vstack([table, [(0, gen.PLAIN, 1, 1, block.size) for block in blocks]])
+        lasso = len(weights) and weights[0] == weights[-1]  # which needs no order
+        # A cluster can hold any number of columns, whose Gram matrix would dwarf them.
+        rooted = single and not lasso and len(columns) > 2 * self.problem.n and weight.min() >= 0
+        if rooted:
+            gram = columns * np.sqrt(weight[0, 0])
+        elif blocks or self._cached is None or self._cached[0] is not weight:
             gram = dense_products(columns, outputs, columns, outputs, weight)
             self._cached = self._cached if blocks else (weight, gram)
         else:
             gram = self._cached[1]
-        moments, single = working.target @ columns.T, len(weight) == 1
+        moments = working.target @ columns.T
         moment = moments[0] if single else moments[outputs, np.arange(len(outputs))]
-        if len(weights) and weights[0] == weights[-1]:  # the lasso needs no order
-            table = gen.new_table(np.zeros(len(coef)), gen.PLAIN, gen.EITHER, weights[0])
-            table[:free, gen.COST], table[plain:, gen.SIGN], table[:, gen.COEF] = 0.0, 1, coef
+        if lasso:
+            table[:, gen.COST] *= weights[0]
             tolerance = 1e-13 * working.size(working.target)
-            _, solved = active_set.minimise(gram, moment, table, tolerance)
-            coef, excess = table[:, gen.COEF], float(not solved)
+            excess = float(not active_set.minimise(gram, moment, table, tolerance)[1])
         else:
-            excess = minimise_ranked(gram, moment, coef, free, plain, weights, _TOLERANCE)
-        flat[self.chosen] = coef[:plain]
+            excess = minimise_ranked(gram, moment, table, weights, _TOLERANCE, bool(rooted))
+        coef = table[:, gen.COEF]
+        self.beta.put(self.chosen, coef[:plain])
         for block, size in zip(blocks, coef[plain:].tolist(), strict=True):
             block.size = size
         spread = coef[None] if single else coef * (outputs == np.arange(len(weight))[:, None])
         return spread @ columns, excess
 
-    def _turn(self, working: Working, eta: Array, residual: Array, stride: float) -> None:
-        """New directions for the non-zero curves, with the plain columns held still."""
+    def _turn(
+        self, working: Working, eta: Array, pricer: Callable[[Basis], Pricer | None], scale: float
+    ) -> tuple[Array, float, float]:
+        """A Newton step. Returns eta, its gain beyond rounding, and the largest violation."""
         blocks, problem = [block for block in self.blocks if block.size], self.problem
-        plain = eta.copy()
-        for block in blocks:
-            plain[block.output] -= block.size * block.rows
-            pull = max(float(residual[block.output] @ block.rows), 0.0)
-            ridge = pull / (problem.total_weight * block.size)
-            block.ridge = ridge**stride * block.ridge ** (1 - stride) if block.ridge else ridge
-        bases = tuple(block.basis.penalised(Ridge(block.ridge)) for block in blocks)
-        program = Program(problem.with_level_only(problem.has_intercept), bases)
-        rest = Working(working.weight, working.target - working.weigh(plain), np.zeros(eta.shape))
-        fitted = Solver(program, [block.table for block in blocks]).step(rest)
-        for block, curve, table in zip(blocks, fitted.effects, fitted.tables, strict=True):
-            block.table = table
-            block.point(curve)
+        which, places = np.unique(self.chosen % max(self.beta.shape[1], 1), return_inverse=True)
+        plain = gen.new_table(np.zeros(problem.outputs * len(which)), gen.PLAIN, gen.OFF)
+        plain[self.outputs * len(which) + places] = self._table()
+        own = replace(problem, columns=problem.columns[which])
+        turn = Turn(own, [b.basis for b in blocks], plain, [b.offered for b in blocks])
+        residual, penalty = working.target - working.weigh(eta), self._penalty(self.weights)
+        pulls = np.maximum([residual[b.output] @ b.rows for b in blocks], 0.0)
+        gradients = turn.solve(working, np.array([b.size for b in blocks]), pulls, self.weights)
+        rounding = 1e-14 * (working.size(working.target) * scale + penalty)
+        for halvings in range(30):
+            for block, direction in zip(blocks, turn.directions(0.5**halvings), strict=True):
+                if direction:
+                    block.point(direction)
+            new = self._sizes(working, blocks)[0]
+            gain = np.vdot(new - eta, residual - working.weigh(new - eta) / 2)
+            if (gain := gain + penalty - self._penalty(self.weights)) >= -rounding:
+                break
+        violation, tolerance = 0.0, _TOLERANCE * scale
+        for block, gradient in zip(blocks, gradients, strict=True):
+            if block.size and (price := pricer(block.basis)):
+                rows = gradient[None].repeat(len(eta), axis=0)
+                block.offered, worst = price(block.table, block.values, rows, tolerance)
+                violation = max(violation, worst / scale)
+        return new, float(gain) if gain > rounding else 0.0, violation
+
+    def _entering(self, residual: Array, floor: float) -> bool:
+        """Whether a curve at zero would grow. Only those whose bounds allow it are projected."""
+        idle, weights = [block for block in self.blocks if not block.size], self.weights + floor
+        live = [residual[block.output] @ block.rows for block in self.blocks if block.size]
+        reaches = np.array([block.bound(residual) for block in idle])
+
+        def violated() -> bool:
+            pulls = np.concatenate([self._pulls, live, reaches])
+            return dual_norm(pulls, weights) > 1 + 10 * _TOLERANCE
+
+        for k in np.argsort(-reaches).tolist():
+            if reaches[k] <= weights[-1] or not violated():
+                break
+            reaches[k] = idle[k].project(residual)
+        return reaches.max(initial=0.0) > weights[-1] and violated()
 
     def _penalty(self, weights: Array) -> float:
         sizes = np.abs(self.beta.take(self.chosen[len(self.free) :]))
         sizes = np.append(sizes, [block.size for block in self.blocks]) if self.blocks else sizes
         return float(np.sort(sizes)[::-1] @ weights[: len(sizes)])
 
+    def _candidates(self) -> list[_Block]:
+        return [block for block in self.blocks if block.size or block.reach > self.weights[-1]]
+
+    def _settle(self, working: Working, eta: Array, excess: float) -> tuple[Array, float, float]:
+        """Go on from `_sizes` until nothing is violated. Adds the generators' own violation."""
+        problem, size = self.problem, working.size(working.target)
+        pricer = cache(partial(pricer_of, problem=problem, working=working))
+        unit = np.sqrt(working.mean_weight * problem.n)  # the Fisher norm of a direction
+        turned, violation, gain = False, 0.0, np.inf
+        for _ in range(_MAX_ROUNDS):
+            residual = working.target - working.weigh(eta)
+            scale = working.size(residual) + 1e-4 * size
+            self._pulls = np.abs(residual @ problem.columns.T).ravel()[self.penalised]
+            keep = self.chosen[len(self.free) :]
+            if not (self.screened and self._screen(self._pulls, self.weights, keep)):
+                if not turned and any(block.size for block in self.blocks):
+                    before, (eta, gain, violation) = gain, self._turn(working, eta, pricer, scale)
+                    stalled = not (gain or before)  # the generators on offer gave only rounding
+                    turned = stalled or (gain <= _LAST_GAIN * scale**2 and violation <= _TOLERANCE)
+                    continue
+                if not (self.blocks and self._entering(residual, _TOLERANCE * scale * unit)):
+                    return eta, excess, violation
+            (eta, excess), turned = self._sizes(working, self._candidates()), False
+            violation, gain = 0.0, np.inf
+        return eta, 1.0, violation
+
     def step(self, working: Working) -> Solution:
-        """Minimise the quadratic model plus the penalty, until the duality gap closes."""
+        """Minimise the quadratic model plus the penalty."""
         weights, problem = self.weights, self.problem
         if self._cached is not None and problem.n * len(self.chosen) ** 2 > _COSTLY_GRAM:
             stale, fresh = self._cached[0], working.weight  # near weights give a near step
             if stale is not fresh and np.abs(fresh - stale).sum() < 0.1 * np.abs(stale).sum():
                 working = replace(working, weight=stale)
-        blocks, gap, stride = [block for block in self.blocks if block.size], np.inf, 1.0
-        for _ in range(300):
-            eta, excess = self._sizes(working, blocks, weights)
-            deviance, penalty = problem.deviance(eta), self._penalty(weights)
-            if not (self.screened or self.blocks):
-                gap = excess
-                break
-            residual = working.target - working.weigh(eta)
-            self._pulls = np.abs(residual @ problem.columns.T).ravel()[self.penalised]
-            if self.screened and self._screen(self._pulls, weights, self.chosen[len(self.free) :]):
-                continue
-            if not self.blocks:
-                gap = excess
-                break
-            reaches = [b.pull(residual, 0.0 if b.size else weights[-1]) for b in self.blocks]
-            # The residual times `shrink` is feasible for the dual.
-            shrink = 1 / max(dual_norm(np.append(self._pulls, reaches), weights), 1.0)
-            previous, loss = gap, min(deviance, problem.null_deviance) / 2
-            gap = ((1 - shrink) * penalty + (1 - shrink) ** 2 * loss) / (loss + penalty or 1.0)
-            if not weights[0]:  # with no penalty the dual gives no scale; the gradient must vanish
-                scale = working.mean_weight * problem.n * problem.null_deviance
-                gap = 1e6 * max(reaches) ** 2 / (scale or 1.0)
-            if gap <= _CURVE_GAP:
-                break
-            if any(block.size for block in self.blocks):
-                # Curves of equal size trade their weights back and forth unless slowed.
-                stride = max(stride / 2, 0.02) if gap > previous else min(1.1 * stride, 1.0)
-                self._turn(working, eta, residual, stride)
-            pairs = zip(self.blocks, reaches, strict=True)
-            blocks = [block for block, reach in pairs if block.size or reach > weights[-1]]
-        beta, curves = self.beta.copy(), tuple(b.curve.scaled(b.size) for b in self.blocks)
-        return Solution(beta, curves, eta, deviance, penalty, gap <= 1e-6, violation=gap)
+        (eta, excess), violation = self._sizes(working, self._candidates()), 0.0
+        if self.screened or self.blocks:
+            eta, excess, violation = self._settle(working, eta, excess)
+        beta, curves = self.beta.copy(), tuple(block.curve() for block in self.blocks)
+        values = problem.deviance(eta), self._penalty(weights)
+        converged = excess <= _EXCESS and violation <= ACCEPTED
+        return Solution(beta, curves, eta, *values, converged, violation=max(excess, violation))
 
     def solve(self, program: Program, start: Solution | None = None) -> Solution:
         """The solution for new weights. It keeps its own start."""

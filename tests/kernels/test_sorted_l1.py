@@ -5,7 +5,18 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from shapegam.kernels.sorted_l1 import minimise_ranked
+from shapegam.kernels import generators as gen
+from shapegam.kernels import sorted_l1
+
+
+def minimise_ranked(matrix, moment, coef, free, positive, weights, tolerance, rooted=False):
+    """The first `free` coefficients are not ranked, and those from `positive` on are from 0 up."""
+    places = np.arange(len(coef))
+    table = gen.new_table(places, gen.PLAIN, places >= positive, places >= free)
+    table[:, gen.COEF] = coef
+    excess = sorted_l1.minimise_ranked(matrix, moment, table, weights, tolerance, rooted)
+    coef[:] = table[:, gen.COEF]
+    return excess
 
 
 def regression(seed, rows, columns):
@@ -36,9 +47,10 @@ def test_orthonormal_columns_give_the_proximal_operator(seed, size):
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("rows", [60, 12])
-@pytest.mark.parametrize(("free", "positive"), [(0, 18), (3, 18), (0, 0), (2, 10)])
+@pytest.mark.parametrize(("free", "positive"), [(0, 18), (3, 18), (0, 0), (2, 10), (4, 1)])
 @pytest.mark.parametrize("warm", [False, True])
-def test_free_signed_and_non_negative_coefficients(seed, rows, free, positive, warm):
+@pytest.mark.parametrize("rooted", [False, True])
+def test_free_signed_and_non_negative_coefficients(seed, rows, free, positive, warm, rooted):
     x, y, rng = regression(seed, rows, 18)
     weights, c = rows * np.linspace(0.3, 0.02, 18 - free), cp.Variable(18)
     objective = cp.sum_squares(y - x @ c) / 2 + cp.dotsort(cp.abs(c[free:]), weights)
@@ -47,7 +59,8 @@ def test_free_signed_and_non_negative_coefficients(seed, rows, free, positive, w
     ).solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
     coef = rng.normal(size=18).round(1) * warm  # rounding gives the start clusters to split
     coef[positive:] = np.abs(coef[positive:])
-    assert minimise_ranked(x.T @ x, x.T @ y, coef, free, positive, weights, 1e-11) < 1e-9
+    matrix = x.T.copy() if rooted else x.T @ x
+    assert minimise_ranked(matrix, x.T @ y, coef, free, positive, weights, 1e-11, rooted) < 1e-9
     np.testing.assert_allclose(coef, c.value, atol=1e-5)
     c.value = coef
     assert objective.value == pytest.approx(expected, rel=1e-8) and (coef[positive:] >= 0).all()
