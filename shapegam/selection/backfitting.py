@@ -23,7 +23,7 @@ def backfit_pattern(criterion: Criterion, backend: Backend) -> Pattern:
         # The most promising go first, so that a mere neighbour does not take their place.
         scans = fitter.scan(tuple(pattern))
         order = sorted(range(len(pattern)), key=lambda j: min(scans[j].values()))
-        before = list(pattern)
+        before, objective = list(pattern), state.objective
         for j in order:
             trials = {shape: state.trial(j, basis(j, shape)) for shape in criterion.menus[j]}
             totals = {shape: trial.objective + costs[j][shape] for shape, trial in trials.items()}
@@ -31,8 +31,8 @@ def backfit_pattern(criterion: Criterion, backend: Backend) -> Pattern:
             if totals[best] < totals[pattern[j]] - least_gain:
                 pattern[j] = best
             state.accept(j, basis(j, pattern[j]), trials[pattern[j]])
-        settled_before = state.objective
-        stalled = not state.settle(_SETTLED)  # more cycles would only crawl on
-        gained = settled_before - state.objective
-        if pattern == before and (stalled or gained <= 1e-4 * settled_before + least_gain):
+        if not state.settle(_SETTLED):
+            state.leap()
+        # Shapes that were judged before the other curves moved must be judged again.
+        if pattern == before and objective - state.objective <= 1e-4 * objective + least_gain:
             return tuple(pattern)
