@@ -8,11 +8,12 @@ import numpy as np
 
 from shapegam.kernels.generators import COEF, COST, EITHER, OFF, SIGN
 from shapegam.support.arrays import Array
-from shapegam.support.runtime import kernel
+from shapegam.support.runtime import kernel, visit_python
 
 # Squared distances of a column from those before it, relative to its squared norm.
 _DEPENDENT = 1e-10
 _SMALLEST_PIVOT = 1e-14
+_LARGE = 1_000  # columns, from which a pass over the factor takes far longer than a visit to Python
 
 
 @kernel
@@ -39,6 +40,8 @@ def _solve_four(factor: Array, gram: Array, active: Array, size: int, four: Arra
 def _append(factor: Array, gram: Array, active: Array, size: int, new: Array, least: float) -> int:
     """Extend the Cholesky factor by those new columns that are not dependent; return its size."""
     for first in range(0, len(new), 4):
+        if size > _LARGE:
+            visit_python()
         group = new[first : first + 4]
         done = size if len(group) == 4 else 0
         if done:
@@ -59,6 +62,8 @@ def _append(factor: Array, gram: Array, active: Array, size: int, new: Array, le
 @kernel
 def _remove(factor: Array, active: Array, size: int, place: int, turns: Array) -> None:
     """Delete one column from the factor. Givens rotations restore it, a row at a time."""
+    if size > _LARGE:
+        visit_python()
     for i in range(place, size - 1):
         source, row = factor[i + 1], factor[i]
         for k in range(place):

@@ -10,11 +10,10 @@ import numpy as np
 from shapegam.kernels.active_set import minimise
 from shapegam.kernels.generators import COEF, COST, EITHER, OFF, SIGN
 from shapegam.support.arrays import Array
-from shapegam.support.runtime import kernel
+from shapegam.support.runtime import kernel, visit_python
 
-_MAX_ROUNDS = 2_000
 _MOST_ENTERING = 30
-_TURN = 1e9  # multiplications, after which Python gets a turn to see a Ctrl-C
+_LONG = 1e9  # multiplications
 
 
 @kernel
@@ -52,16 +51,22 @@ def _prefixes(matrix: Array, order: Array, sign: Array, ends: Array, free: int) 
 
 
 @kernel
-def _rounds(
+def minimise_ranked(
     matrix: Array,
     rooted: bool,
     moment: Array,
     table: Array,
     weights: Array,
     tolerance: float,
-    most: int,
-) -> tuple[float, int]:
-    """Up to `most` rounds. Returns the excess, and how many rounds may still be worth a try."""
+    rounds: int,
+) -> float:
+    """Minimise c'Gc/2 - m'c + sum_k weights[k] |c|_(k), in the table, from its coefficients.
+
+    G is the matrix, or if `rooted` its product with its transpose. Only coefficients that have a
+    cost are ranked, and their signs are 1 or EITHER. The order is set at most `rounds` times.
+    Returns the largest share by which the gradient, summed in their order, exceeds the weights
+    summed alike. That is 0 at the optimum, and only there.
+    """
     coef, order = table[:, COEF].copy(), np.empty(len(table), np.int64)
     size, free, floor = 0, 0, 0.0
     for ranked in (False, True):
@@ -71,7 +76,7 @@ def _rounds(
                 order[size], size, floor = j, size + 1, floor + 1e-14 * abs(moment[j])
     sign, ends, own = np.ones(len(table)), np.arange(size), np.zeros((size, 5))
     excess, value, work = 0.0, np.inf, 0.0
-    for round_ in range(most + 1):
+    for round_ in range(rounds + 1):
         pull = np.dot(coef, matrix)
         pull = np.dot(matrix, pull) if rooted else pull
         for i in range(free, size):
@@ -105,42 +110,22 @@ def _rounds(
                 ends[count], own[count, COST], own[count, COEF] = i, cost, gap
                 own[count, SIGN] = 1.0
                 count, worst = count + 1, 0.0
-        if round_ > 0 and excess <= tolerance:
+        if round_ == rounds or (round_ > 0 and excess <= tolerance):
             break
-        if round_ == most or work > _TURN:
-            return excess, most - round_
+        work += 3 * matrix.size + count**3
+        if work > _LONG:
+            work = 0.0
+            visit_python()
         prefix = order, sign, ends[:count], free
         sums = _prefixes(matrix, *prefix)
         reduced = np.dot(sums, sums.T) if rooted else _prefixes(sums.T.copy(), *prefix)
         target = _prefixes(moment.reshape(-1, 1), *prefix).ravel()
         before, value = value, minimise(reduced, target, own[:count], 0.0)[0]
-        level, a, work = 0.0, count - 1, work + 3 * matrix.size + count**3
+        level, a = 0.0, count - 1
         for i in range(size - 1, -1, -1):
             if a >= 0 and ends[a] == i:
                 level, a = own[a, COEF] + (level if a >= free else 0.0), a - 1
             table[order[i], COEF] = coef[order[i]] = sign[order[i]] * level
         if value >= before:  # only rounding is left
             break
-    return excess, 0
-
-
-def minimise_ranked(
-    matrix: Array,
-    moment: Array,
-    table: Array,
-    weights: Array,
-    tolerance: float,
-    rooted: bool = False,
-    rounds: int = _MAX_ROUNDS,
-) -> float:
-    """Minimise c'Gc/2 - m'c + sum_k weights[k] |c|_(k), in the table, from its coefficients.
-
-    G is the matrix, or if `rooted` its product with its transpose. Only coefficients that have a
-    cost are ranked, and their signs are 1 or EITHER. Returns the largest share by which the
-    gradient, summed in their order, exceeds the weights summed alike. That is 0 at the optimum,
-    and only there.
-    """
-    excess = 0.0
-    while rounds:
-        excess, rounds = _rounds(matrix, rooted, moment, table, weights, tolerance, rounds)
     return excess

@@ -28,7 +28,7 @@ from shapegam.terms.penalties import Lasso, SortedL1
 _TOLERANCE = 1e-9
 _EXCESS = 1e-6  # of the dual norm over 1, that rounding may leave
 _LAST_GAIN = 1e-8  # of the squared residual; a Newton step leaves about the square of its gain
-_MAX_ROUNDS = 300
+_MAX_ROUNDS, _MAX_ORDERS = 300, 2_000
 _UNSCREENED = 256
 _COSTLY_GRAM = 2e7  # multiplications
 
@@ -142,8 +142,8 @@ class RankedSolver:
             table = np.vstack([table, [(0, gen.PLAIN, 1, 1, block.size) for block in blocks]])
         lasso = len(weights) and weights[0] == weights[-1]  # which needs no order
         # A cluster can hold any number of columns, whose Gram matrix would dwarf them.
-        rooted = single and not lasso and len(columns) > 2 * self.problem.n and weight.min() >= 0
-        if rooted:
+        wide = len(columns) > 2 * self.problem.n
+        if rooted := bool(wide and single and not lasso and weight.min() >= 0):
             gram = columns * np.sqrt(weight[0, 0])
         elif blocks or self._cached is None or self._cached[0] is not weight:
             gram = dense_products(columns, outputs, columns, outputs, weight)
@@ -157,7 +157,7 @@ class RankedSolver:
             tolerance = 1e-13 * working.size(working.target)
             excess = float(not active_set.minimise(gram, moment, table, tolerance)[1])
         else:
-            excess = minimise_ranked(gram, moment, table, weights, _TOLERANCE, bool(rooted))
+            excess = minimise_ranked(gram, rooted, moment, table, weights, _TOLERANCE, _MAX_ORDERS)
         coef = table[:, gen.COEF]
         self.beta.put(self.chosen, coef[:plain])
         for block, size in zip(blocks, coef[plain:].tolist(), strict=True):

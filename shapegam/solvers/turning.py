@@ -76,9 +76,10 @@ class Turn:
         table[count + layout.plain :, gen.COEF] *= self._member[layout.plain :] @ sizes
         self._before, self._after = table[count:, gen.COEF].copy(), table[count:, gen.COEF]
         generators = table, layout.start + count, np.append(0 * sizes, layout.share)
-        system = gen.restate(gram, np.append(along, products.moment - u @ along), *generators)
+        moment = np.append(along, products.moment - u @ along)
+        gram, moment = gen.restate(gram, moment, *generators)
         # The order of the sizes is revised between steps, where that needs no large factorisation.
-        minimise_ranked(*system, table, weights, 0.0, rounds=1)
+        minimise_ranked(gram, False, moment, table, weights, 0.0, 1)
         values = self._values(table[count:])
         lengths = values @ u
         stretch = table[:count, gen.COEF] - lengths

@@ -7,6 +7,7 @@ from scipy import optimize
 
 from shapegam.kernels.active_set import largest_violation, minimise
 from shapegam.kernels.generators import COEF, COST, EITHER, OFF, PLAIN, SIGN, new_table
+from shapegam.support.runtime import computing
 
 
 def regression(seed, rows, columns):
@@ -118,3 +119,13 @@ def test_violation_is_the_steepest_feasible_descent(seed):
             if table[j, SIGN] * moved[j] >= 0:
                 rates.append((objective(table[:, COEF]) - objective(moved)) / 1e-6)
     assert largest_violation(x.T @ x, x.T @ y, table) == pytest.approx(max(rates), abs=1e-5)
+
+
+def test_a_large_factorisation_sees_a_ctrl_c(monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(computing, "check_interrupt", interrupt)
+    table = new_table(np.zeros(1_100), PLAIN, EITHER)
+    with pytest.raises(KeyboardInterrupt):
+        minimise(np.eye(1_100), np.ones(1_100), table, 0.0)

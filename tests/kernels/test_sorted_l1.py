@@ -14,7 +14,7 @@ def minimise_ranked(matrix, moment, coef, free, positive, weights, tolerance, ro
     places = np.arange(len(coef))
     table = gen.new_table(places, gen.PLAIN, places >= positive, places >= free)
     table[:, gen.COEF] = coef
-    excess = sorted_l1.minimise_ranked(matrix, moment, table, weights, tolerance, rooted)
+    excess = sorted_l1.minimise_ranked(matrix, rooted, moment, table, weights, tolerance, 2_000)
     coef[:] = table[:, gen.COEF]
     return excess
 
