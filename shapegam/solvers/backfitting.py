@@ -1,7 +1,7 @@
 """Backfitting: one curve at a time, each fitted to what the others leave.
 
-Each curve is fitted together with the intercept, unless that has a penalty. A curve is centred under
-the rows' own weights, and under Fisher weights the two can be nearly one column.
+Each curve is fitted together with the intercept, unless that has a penalty. A curve is centred
+under the rows' own weights, and under Fisher weights the two can be nearly one column.
 """
 
 from dataclasses import replace
