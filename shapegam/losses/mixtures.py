@@ -24,15 +24,20 @@ def least_root(surplus: Callable[..., Array], low: Array, high: Array) -> Array:
     return found
 
 
-def least_count(surplus: Callable[..., Array], low: Array, high: Array, weights: Array) -> Array:
-    """The same among whole counts over their weights, by bisection."""
+def least_count(
+    surplus: Callable[..., Array], low: Array, high: Array, weights: Array, guess: Array
+) -> Array:
+    """The same among whole counts over their weights, by bisection in steps that start small."""
     low, high = np.ceil(low * weights) - 1, np.ceil(high * weights)
-    for _ in range(100):
+    tried = np.clip(np.rint(guess * weights), low + 1, high - 1)
+    for turn in range(1_100):
         if not len(rows := np.flatnonzero(high - low > np.maximum(1, 1e-12 * high))):
             break
-        middle = (low[rows] + high[rows]) // 2
-        reached = surplus(middle / weights[rows], rows) >= 0
-        high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
+        at = tried[rows]
+        reached = surplus(at / weights[rows], rows) >= 0
+        high[rows[reached]], low[rows[~reached]] = at[reached], at[~reached]
+        step = 2.0 ** min(turn**2, 1_000)
+        tried[rows] = np.clip((low[rows] + high[rows]) // 2, at - step, at + step)
     return high / weights
 
 

@@ -6,11 +6,41 @@ import numpy as np
 from scipy import optimize, special
 
 from shapegam.errors import InputError
+from shapegam.kernels.series import log_series
 from shapegam.losses.glm import GLM
 from shapegam.support.arrays import Array
 
 _MANY_GAMMAS = 100
+_LONGEST_SERIES = 1e6
 _POWER_ROWS = 20_000  # the density is costly, and this many rows pin the power down
+
+
+def _own_density(rates: Array, power: float) -> Array:
+    """The log density of log y at its own mean, where the number of gammas has these means."""
+    shape, most = (2 - power) / (power - 1), rates.max(initial=0.0)
+    counts = np.arange(1, most + 9 * np.sqrt(most) + 30)
+    costs = special.gammaln(counts + 1) + special.gammaln(counts * shape)
+    slopes = (1 + shape) * np.log(rates) + shape * np.log(shape)
+    return log_series(slopes, costs, rates.astype(np.intp)) - (1 + shape) * rates
+
+
+def _summed_cdf(rate: Array, shape: float, y: Array) -> Array:
+    """The chance that a Poisson number of gammas of scale 1 add up to at most y.
+
+    Far from zero gammas, the terms change smoothly over a width s. Every h-th of them then gives
+    the sum to exp(-2 pi^2 s^2 / h^2), as in the trapezoid rule.
+    """
+    stride = np.where(rate > 35, np.maximum(np.sqrt(rate / (1 + shape)) // 1.5, 1), 1)
+    count, rows = np.maximum(np.floor(rate - 7 * np.sqrt(rate) - 7), 1), np.arange(len(rate))
+    result, logs = np.exp(-rate), np.log(rate)
+    while len(rows):
+        k, mean = count[rows], rate[rows]
+        below = special.gammainc(k * shape, y[rows])
+        terms = np.exp(k * logs[rows] - mean - special.gammaln(k + 1)) * below
+        result[rows] += stride[rows] * terms
+        count[rows] += stride[rows]
+        rows = rows[np.where(k > mean, terms, below) > 1e-14 * result[rows]]  # both only fall
+    return result
 
 
 class Tweedie(GLM):
@@ -29,16 +59,16 @@ class Tweedie(GLM):
         return float(copies @ self._log_density(y[0], self.mean(eta[0]), scale / weights))
 
     def _log_density(self, y: Array, mean: Array, scale: Array) -> Array:
-        """By its series; where that overflows or is slow, the saddlepoint is all but exact."""
+        """By its series; where that is long, the saddlepoint is all but exact."""
         power, positive = self.glm.var_power, np.maximum(y, 1e-300)
         with np.errstate(all="ignore"):
             density = -self.glm._resid_dev(y, mean) / (2 * scale)
-            density -= (y > 0) * (np.log(2 * np.pi * scale) + power * np.log(positive)) / 2
-            few = (y > 0) & (positive ** (2 - power) < 1e4 * scale)
-            if 1 < power < 2 and few.any():
-                series = self.glm.loglike_obs(y[few], mean[few], var_weights=1 / scale[few])
-                density[few] = np.where(np.isfinite(series), series, density[few])
-        return density
+            logs, counts = np.log(positive), positive ** (2 - power) / scale
+            rest = -(np.log(2 * np.pi * scale) + power * logs) / 2
+            if 1 < power < 2:
+                few = (y > 0) & (counts > 0) & (counts < min(1e4, _LONGEST_SERIES * (2 - power)))
+                rest[few] = _own_density(counts[few] / (2 - power), power) - logs[few]
+        return density + (y > 0) * rest
 
     def reestimated(self, y: Array, eta: Array, weights: Array, copies: Array) -> GLM:
         """Maximum likelihood over the power and the dispersion, on rows spread over the means."""
@@ -76,15 +106,11 @@ class Tweedie(GLM):
         rate, shape, size = self._compound(mean, scale / weights)
         order = rate * shape * (shape + 1) / (shape + 2) ** 2 * 4
         shifted = (y - rate * shape * size) / (size * (shape + 2) / 2) + order
-        many = special.gammainc(order, np.maximum(shifted, 0))
-        few, rate = rate < _MANY_GAMMAS, np.clip(rate, 1e-300, _MANY_GAMMAS)
-        reach = 7 * np.sqrt(rate) + 7
-        first, result = np.maximum(np.floor(rate - reach), 1), np.exp(-rate)
-        for step in range(int(2 * reach[few].max(initial=0))):
-            k = first + step
-            chance = np.exp(k * np.log(rate) - rate - special.gammaln(k + 1))
-            result = result + chance * special.gammainc(k * shape, y / size)
-        return np.where(few, result, many)
+        rate, scaled, order, shifted = np.broadcast_arrays(rate, y / size, order, shifted)
+        result, few = np.empty(rate.shape), rate < _MANY_GAMMAS
+        result[~few] = special.gammainc(order[~few], np.maximum(shifted[~few], 0))
+        result[few] = _summed_cdf(np.maximum(rate[few], 1e-300), shape, scaled[few])
+        return result
 
     def chance_below(self, y: Array, mean: Array, weights: Array, scale: float) -> Array:
         return np.where(y == 0, 0.0, self.cdf(y, mean, weights, scale))
