@@ -158,6 +158,35 @@ def refine(
     return result[:size], worst
 
 
+@kernel
+def reprice(
+    table: Array,
+    residual: Array,
+    share: Array,
+    weight: Array,
+    values: Array,
+    kind: int,
+    signs: tuple[int, int, int],
+    cost: float,
+    centred: bool,
+    tolerance: float,
+) -> tuple[Array, float]:
+    """`price` both sides, and `refine`. The signs are those of each side and of a new generator.
+
+    The residual first loses its total, in each value's `share`.
+    """
+    total, right, left = 0.0, np.zeros(len(values)), np.zeros(len(values))
+    for v in range(len(values)):
+        total += residual[v]
+    for v in range(len(values)):
+        residual[v] -= share[v] * total
+    if signs[0] != OFF:
+        right = price(residual, weight, values, kind, signs[0], cost, centred)
+    if signs[1] != OFF:
+        left = price(residual, weight, values, np.int64(LEFT), signs[1], cost, centred)
+    return refine(table, values, right, left, kind, signs[2], cost, tolerance)
+
+
 def new_table(knots: Array, kind: Array | int, sign: Array | int, cost: Array | float = 0) -> Array:
     """A table whose coefficients are zero."""
     table = np.zeros((len(knots), 5))

@@ -7,8 +7,10 @@ holds every set. An exact fit with both signs open can fit anything, so it bound
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import count, islice, product
 
 from shapegam.selection.criterion import Criterion, Menus
 from shapegam.selection.fitter import Pattern
@@ -17,6 +19,7 @@ from shapegam.support.runtime import computing
 from shapegam.terms.shapes import SHAPES
 
 _LARGEST_RELAXATION = 2_000  # coefficients
+_MOST_LARGER = 8  # patterns tried for one node, so that the time limit is still heeded
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,20 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
         holders = (name for name in SHAPES if all(fitter.terms[j].holds(name, s) for s in shapes))
         return min(holders, key=lambda name: SHAPES[name].size, default="")
 
+    @cache
+    def cones(j: int, shape: str) -> list[str]:
+        tops = _largest(criterion, j, criterion.menus[j])
+        return [top for top in tops if fitter.terms[j].holds(top, shape)]
+
+    # If no cone holds any open menu, every pattern of largest cones needs a fit of its own, unless
+    # its cost rules it out. Those fits bound the patterns inside them for nothing.
+    exhaustive = not any(len(menu) > 1 and hull(j, menu) for j, menu in enumerate(criterion.menus))
+
+    def larger(pattern: Pattern) -> Iterator[Pattern]:
+        around = product(*map(cones, count(), pattern)) if exhaustive else ()
+        tried = islice(around, _MOST_LARGER)
+        return (each for each in tried if each in fitter.values or criterion.cost(each) < best)
+
     stack: list[tuple[float, float, Menus]] = [(0.0, 0.0, criterion.menus)]
     nodes, proven, started = 0, 0.0, time.monotonic()
     with progress("proving the pattern", total=1.0) as bar:
@@ -54,7 +71,9 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
             undecided = [j for j in order if len(node[j]) > 1]
             size = sum(len(fitter.knots[j]) for j in undecided if relaxed[j] not in node[j])
             if value + cost < best and all(relaxed) and size < room:
-                value = max(value, fitter.value(relaxed))
+                for pattern in (*larger(relaxed), relaxed):
+                    if value + cost < best:
+                        value = max(value, fitter.value(pattern))
             if value + cost < best and undecided:
                 j = next((j for j in undecided if not relaxed[j]), undecided[0])
                 for part in _split(criterion, j, node[j], incumbent[j]):
@@ -72,12 +91,17 @@ def branch_and_bound(criterion: Criterion, incumbent: Pattern, deadline: float) 
     return Proof(incumbent, bound, bound >= best, nodes)
 
 
+def _largest(criterion: Criterion, j: int, shapes: tuple[str, ...]) -> list[str]:
+    holds = criterion.fitter.terms[j].holds
+    return [a for a in shapes if not any(b != a and holds(b, a) for b in shapes)]
+
+
 def _split(
     criterion: Criterion, j: int, shapes: tuple[str, ...], favourite: str
 ) -> tuple[tuple[str, ...], ...]:
     """One of the largest cones with those inside it, and the rest."""
     holds = criterion.fitter.terms[j].holds
-    largest = [a for a in shapes if not any(b != a and holds(b, a) for b in shapes)]
+    largest = _largest(criterion, j, shapes)
     top = next((shape for shape in largest if holds(shape, favourite)), largest[0])
     first = tuple(shape for shape in shapes if holds(top, shape)) if len(largest) > 1 else (top,)
     return tuple(shape for shape in shapes if shape not in first), first

@@ -95,13 +95,15 @@ def refitted_changes(
     criterion: Criterion, pattern: Pattern, moves: list[Move]
 ) -> tuple[list[float], float]:
     """Each move's change of the objective in a quadratic model, and that model's likely error."""
-    fitter = criterion.fitter
-    shapes = {j: shape for j, shape in enumerate(pattern) if shape != "zero"}
-    pool = {*shapes, *(j for move in moves for j, _ in move)}
-    model = fitter.quadratic(pool, Working.at(fitter.problem, fitter.solution(pattern).eta))
-    now = model.minimum(shapes)[0] + criterion.cost(pattern)
-    values = ((model.minimum(shapes | dict(move))[0], changed(pattern, *move)) for move in moves)
-    changes = [value + criterion.cost(other) - now for value, other in values]
+    fitter, known = criterion.fitter, criterion.fitter.forecasts
+    others = [changed(pattern, *move) for move in moves]
+    if new := [other for other in others if (pattern, other) not in known]:
+        shapes = [{j: s for j, s in enumerate(each) if s != "zero"} for each in (pattern, *new)]
+        working = Working.at(fitter.problem, fitter.solution(pattern).eta)
+        model = fitter.quadratic(set().union(*shapes), working)
+        now, *values = (model.minimum(each)[0] for each in shapes)
+        known |= {(pattern, other): value - now for other, value in zip(new, values, strict=True)}
+    changes = [known[pattern, o] + criterion.cost(o) - criterion.cost(pattern) for o in others]
     dispersion = min(each.line.value for each in criterion.noise)
     return changes, dispersion * (2 if fitter.coarse else 12)
 

@@ -34,8 +34,9 @@ class AllValues(Cone):
         if earlier is None:
             return self.table()
         table = earlier.copy()
-        table[:, gen.COST] = self.weight(Lasso)
-        table[[0, -1], gen.COST] = self.table()[:, gen.COST]
+        table[:, gen.COST] = cost = self.weight(Lasso)
+        if cost:
+            table[[0, -1], gen.COST] = self.table()[:, gen.COST]
         return table
 
     def locate(self, table: Array, position: Array) -> None:
@@ -69,25 +70,21 @@ class AllValues(Cone):
         axis, k, ridge = self.term.axis, self.term.output, self.weight(Ridge)
         prior, cost, sides = axis.totals(weights, 2), float(self.weight(Lasso)), self._sides
         mass = prior if fisher is None else axis.totals(fisher[k, k], 2) + floor * prior
-        mass = mass + ridge * prior
-        if (pinned := self.at_zero(axis.values, self.stepped)) is not None:
+        mass = mass + ridge * prior if ridge else mass
+        if (share := self.at_zero(axis.values, self.stepped)) is not None:
             # A generator's spread is then within a factor of 2 of its size about the zero.
-            mass = mass + mass.sum() * np.clip(pinned, 0, 1)
-        kind, sign = next(iter(sides)), self.shape.slope if self.by_steps else self.shape.bend
+            mass = mass + mass.sum() * np.clip(share, 0, 1)
+        else:
+            share = prior * (axis.centred / (prior.sum() or 1.0))
+        (kind, right), (_, left) = sides.items()
+        sign = self.shape.slope if self.by_steps else self.shape.bend
+        cone = share, mass, axis.values, kind, (right, left, sign), cost, axis.centred
 
         def refine(table: Array, values: Array, residual: Array, tolerance: float) -> Any:
             pull = axis.totals(residual[k])
             if ridge:
                 pull -= ridge * prior * self.effect(table, values)(axis.values)
-            if pinned is not None:
-                pull -= pinned * pull.sum()
-            elif axis.centred:
-                pull -= prior * (pull.sum() / (prior.sum() or 1.0))
-            right, left = np.zeros((2, len(pull)))
-            for gains, (side, allowed) in zip((right, left), sides.items(), strict=True):
-                if allowed != OFF:
-                    gains[:] = gen.price(pull, mass, axis.values, side, allowed, cost, axis.centred)
-            return gen.refine(table, axis.values, right, left, kind, sign, cost, tolerance)
+            return gen.reprice(table, pull, *cone, tolerance)
 
         return refine
 
