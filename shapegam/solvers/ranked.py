@@ -141,9 +141,11 @@ class RankedSolver:
             outputs = np.append(outputs, [block.output for block in blocks])
             table = np.vstack([table, [(0, gen.PLAIN, 1, 1, block.size) for block in blocks]])
         lasso = len(weights) and weights[0] == weights[-1]  # which needs no order
-        # A cluster can hold any number of columns, whose Gram matrix would dwarf them.
-        wide = len(columns) > 2 * self.problem.n
-        if rooted := bool(wide and single and not lasso and weight.min() >= 0):
+        # A cluster can hold any number of columns. Its own products, in each of about ten rounds,
+        # then cost less than half of all the columns' do once.
+        wide = len(columns) > self.problem.n and single and not lasso and weight.min() >= 0
+        clusters = len(np.unique(np.abs(table[:, gen.COEF]))) if wide else np.inf
+        if rooted := bool(10 * clusters**2 < len(columns) ** 2 / 2):
             gram = columns * np.sqrt(weight[0, 0])
         elif blocks or self._cached is None or self._cached[0] is not weight:
             gram = dense_products(columns, outputs, columns, outputs, weight)
