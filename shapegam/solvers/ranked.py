@@ -96,7 +96,7 @@ class RankedSolver:
         self._use(self.penalised[:0] if self.screened else self.penalised)
         self.working = Working.at(problem)
         self.last: Solution | None = None
-        self._pulls = np.zeros(len(self.penalised))
+        self._pulls, self._excess = np.zeros(len(self.penalised)), 0.0
 
     def _use(self, chosen: Array) -> None:
         """Make these flat indices into beta the working set."""
@@ -132,8 +132,8 @@ class RankedSolver:
         table[len(self.free) :, gen.COST], table[:, gen.COEF] = 1.0, self.beta.take(self.chosen)
         return table
 
-    def _sizes(self, working: Working, blocks: list[_Block]) -> tuple[Array, float]:
-        """Optimise the working set and the curves' sizes. Returns eta, and the kernel's excess."""
+    def _sizes(self, working: Working, blocks: list[_Block]) -> Array:
+        """Optimise the working set and the curves' sizes, and return eta."""
         columns, outputs, table, plain = self.columns, self.outputs, self._table(), len(self.chosen)
         weight, weights, single = working.weight, self.weights, len(working.weight) == 1
         if blocks:
@@ -160,17 +160,17 @@ class RankedSolver:
             excess = float(not active_set.minimise(gram, moment, table, tolerance)[1])
         else:
             excess = minimise_ranked(gram, rooted, moment, table, weights, _TOLERANCE, _MAX_ORDERS)
-        coef = table[:, gen.COEF]
+        coef, self._excess = table[:, gen.COEF], excess
         self.beta.put(self.chosen, coef[:plain])
         for block, size in zip(blocks, coef[plain:].tolist(), strict=True):
             block.size = size
         spread = coef[None] if single else coef * (outputs == np.arange(len(weight))[:, None])
-        return spread @ columns, excess
+        return spread @ columns
 
     def _turn(
         self, working: Working, eta: Array, pricer: Callable[[Basis], Pricer | None], scale: float
     ) -> tuple[Array, float, float]:
-        """A Newton step. Returns eta, its gain beyond rounding, and the largest violation."""
+        """A Newton step. Returns eta, a whole step's gain if above rounding, and the violation."""
         blocks, problem = [block for block in self.blocks if block.size], self.problem
         which, places = np.unique(self.chosen % max(self.beta.shape[1], 1), return_inverse=True)
         plain = gen.new_table(np.zeros(problem.outputs * len(which)), gen.PLAIN, gen.OFF)
@@ -185,7 +185,7 @@ class RankedSolver:
             for block, direction in zip(blocks, turn.directions(0.5**halvings), strict=True):
                 if direction:
                     block.point(direction)
-            new = self._sizes(working, blocks)[0]
+            new = self._sizes(working, blocks)
             gain = np.vdot(new - eta, residual - working.weigh(new - eta) / 2)
             if (gain := gain + penalty - self._penalty(self.weights)) >= -rounding:
                 break
@@ -195,7 +195,7 @@ class RankedSolver:
                 rows = gradient[None].repeat(len(eta), axis=0)
                 block.offered, worst = price(block.table, block.values, rows, tolerance)
                 violation = max(violation, worst / scale)
-        return new, float(gain) if gain > rounding else 0.0, violation
+        return new, float(gain) * 2**halvings if gain > rounding else 0.0, violation
 
     def _entering(self, residual: Array, floor: float) -> bool:
         """Whether a curve at zero would grow. Only those whose bounds allow it are projected."""
@@ -221,8 +221,8 @@ class RankedSolver:
     def _candidates(self) -> list[_Block]:
         return [block for block in self.blocks if block.size or block.reach > self.weights[-1]]
 
-    def _settle(self, working: Working, eta: Array, excess: float) -> tuple[Array, float, float]:
-        """Go on from `_sizes` until nothing is violated. Adds the generators' own violation."""
+    def _settle(self, working: Working, eta: Array) -> tuple[Array, float]:
+        """Go on from `_sizes` until nothing is violated. Returns eta, and the violation left."""
         problem, size = self.problem, working.size(working.target)
         pricer = cache(partial(pricer_of, problem=problem, working=working))
         unit = np.sqrt(working.mean_weight * problem.n)  # the Fisher norm of a direction
@@ -239,10 +239,10 @@ class RankedSolver:
                     turned = stalled or (gain <= _LAST_GAIN * scale**2 and violation <= _TOLERANCE)
                     continue
                 if not (self.blocks and self._entering(residual, _TOLERANCE * scale * unit)):
-                    return eta, excess, violation
-            (eta, excess), turned = self._sizes(working, self._candidates()), False
-            violation, gain = 0.0, np.inf
-        return eta, 1.0, violation
+                    return eta, violation
+            eta = self._sizes(working, self._candidates())
+            turned, violation, gain = False, 0.0, np.inf
+        return eta, 1.0
 
     def step(self, working: Working) -> Solution:
         """Minimise the quadratic model plus the penalty."""
@@ -251,13 +251,13 @@ class RankedSolver:
             stale, fresh = self._cached[0], working.weight  # near weights give a near step
             if stale is not fresh and np.abs(fresh - stale).sum() < 0.1 * np.abs(stale).sum():
                 working = replace(working, weight=stale)
-        (eta, excess), violation = self._sizes(working, self._candidates()), 0.0
+        eta, violation = self._sizes(working, self._candidates()), 0.0
         if self.screened or self.blocks:
-            eta, excess, violation = self._settle(working, eta, excess)
+            eta, violation = self._settle(working, eta)
         beta, curves = self.beta.copy(), tuple(block.curve() for block in self.blocks)
         values = problem.deviance(eta), self._penalty(weights)
-        converged = excess <= _EXCESS and violation <= ACCEPTED
-        return Solution(beta, curves, eta, *values, converged, violation=max(excess, violation))
+        solved = self._excess <= _EXCESS and violation <= ACCEPTED
+        return Solution(beta, curves, eta, *values, solved, violation=max(self._excess, violation))
 
     def solve(self, program: Program, start: Solution | None = None) -> Solution:
         """The solution for new weights. It keeps its own start."""
