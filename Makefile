@@ -34,7 +34,7 @@ docs: .venv/.dev
 
 # Run one with, for instance, `make bench ONLY=speed`.
 ONLY ?= speed accuracy real recovery calibration bands answers prediction surfaces pairs \
-	mixed joint curve_options
+	mixed joint curve_options slow_spots
 bench: .venv/.dev peers
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit 1; done
 

@@ -83,6 +83,11 @@ class Layout:
         weights = ((at, weight if by is None else weight * by**2) for at, by in strands)
         return np.sum([hats.slot_sums(hats.own_products(*each, size)) for each in weights], axis=0)
 
+    def apart(self, values: Array) -> Array:
+        """What each basis adds to its linear predictor (bases, n), at these values of the slots."""
+        counts = np.diff([0, self._strands[0].start, *(each.stop for each in self._strands)])
+        return self.rows.apart(np.append(values, 0.0), np.repeat(range(len(counts)), counts))[1:]
+
     def slots(self, b: int) -> slice:
         """The slots of basis b."""
         return slice(self.start[b], self.start[b + 1])

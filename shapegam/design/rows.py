@@ -86,6 +86,13 @@ class RowSource:
             eta += self.factor.times(levels)
         return eta
 
+    def apart(self, values: Array, owners: Array) -> Array:
+        """What the strands add to the predictors, summed in a row for each of their `owners`."""
+        sums = np.zeros((owners.max() + 1, self.problem.n))
+        design = *self._design[:4], owners, *self._design[5:]
+        self._over_parts(partial(hats.add_strands, design, values, sums))
+        return sums
+
     def directions(self, values: Array, reduced: Reduced) -> Array:
         """How the linear predictors (m, K, n) move with m rows of values, as the levels follow."""
         etas = np.empty((len(values), *self.problem.y.shape))

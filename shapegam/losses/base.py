@@ -182,7 +182,9 @@ class Loss:
         low = np.maximum((means - reach).min(axis=1), self.support[0])
         high = (means + reach).max(axis=1)
         if self.discrete:
-            return least_count(surplus, low, high, weights)
+            mean = means @ shares
+            spread = np.sqrt(scale * self.variance(mean) / weights)
+            return least_count(surplus, low, high, weights, mean + special.ndtri(chance) * spread)
         return least_root(surplus, low, high)
 
     @property

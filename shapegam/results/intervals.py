@@ -14,7 +14,7 @@ from shapegam.formula.rows import Rows
 from shapegam.inference.posterior import Posterior
 from shapegam.losses import Loss
 from shapegam.results.model import Model
-from shapegam.results.source import Source, Sources, critical_value
+from shapegam.results.source import Source, Sources, critical_value, holding
 from shapegam.support.arrays import Array
 from shapegam.terms.shapes import SHAPES
 
@@ -69,6 +69,9 @@ def _log_odds(loss: Loss, eta: Array) -> Array:
 def mean_interval(source: Source, links: Any, simultaneous: bool = False) -> Array:
     """The estimate and both ends (3, C, m) of the mean response, or of each class's chance."""
     loss, interval = source.model.loss, source.simultaneous if simultaneous else source.interval
+    if source.model.spec.outputs and source.draws and not simultaneous:
+        fit = loss.probabilities(links.estimate)  # quantiles need no logarithms
+        return holding(fit, *source.quantiles(links, loss.probabilities))
     if source.model.spec.outputs:
         return special.expit(interval(links, partial(_log_odds, loss)))
     fit, *ends = map(loss.mean, interval(links))

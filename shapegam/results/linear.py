@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from shapegam.kernels.tails import combine
 from shapegam.support.arrays import Array, Sparse
 
 # From A quantities in each of m places (A, m) to C others (C, m), one place at a time.
@@ -81,12 +82,18 @@ class Linear:
             designs = [so_far + sparse.diags_array(r, format="csr") @ design for so_far, r in pairs]
         return Linear(value, designs, offset)
 
-    def at(self, slots: Array) -> Array:
-        """The quantities (A, m, n) for n columns of slots."""
-        values = np.empty((*self.offset.shape, slots.shape[1]))
-        for own, design, offset in zip(values, self.designs, self.offset, strict=True):
-            np.add(design @ slots, offset[:, None], out=own)
-        return values if self.rest is None else values + self.rest
+    def at(self, slots: Array, places: slice = slice(None)) -> Array:
+        """The quantities (A, m, n) for n columns of slots, in a run of the places."""
+        offsets = self.offset[:, places].astype(float)
+        values = np.empty((*offsets.shape, slots.shape[1]))
+        for own, design, offset in zip(values, self.designs, offsets, strict=True):
+            if isinstance(slots, np.ndarray):
+                assert design.format == "csr" and design.shape == (len(self), len(slots))
+                rows = design.indptr[places.start :], design.indices, design.data
+                combine(*rows, offset, np.ascontiguousarray(slots), own)
+            else:  # the draws of very many levels are made on demand
+                np.add(design[places] @ slots, offset[:, None], out=own)
+        return values if self.rest is None else values + self.rest[:, places]
 
 
 def rate(function: Function, points: Array, a: int, unit: float, share: float) -> Array:

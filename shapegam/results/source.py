@@ -21,6 +21,7 @@ from shapegam.formula.rows import Rows
 from shapegam.inference.draws import Draws, draw
 from shapegam.inference.many_levels import draw_beside_levels
 from shapegam.inference.posterior import Posterior
+from shapegam.kernels.tails import order_statistics
 from shapegam.results.linear import Function, Linear, over_draws
 from shapegam.results.model import Model
 from shapegam.support.arrays import Array, Sparse
@@ -172,9 +173,9 @@ class Source:
         x = np.clip(np.nan_to_num(axis.x), *model.effects[j].knots[[0, -1]])
         return reference.design(x, np.nan_to_num(axis.times(1.0 * ~np.isnan(axis.x))))
 
-    def _in_parts(self, work: Any, places: int) -> list[Any]:
+    def _in_parts(self, work: Any, places: int, cells: int = _CELLS) -> list[Any]:
         width = self.draws.values.shape[1] if self.draws else self.posterior.root.shape[1]
-        step = max(_CELLS // max(width, 1), 1)
+        step = max(cells // max(width, 1), 1)
         parts = [slice(first, first + step) for first in range(0, max(places, 1), step)]
         return across_cores(work, parts, places * width // 100)
 
@@ -196,20 +197,26 @@ class Source:
         return centre, np.hstack(self._in_parts(errors, len(linear)))
 
     @computing
+    def quantiles(self, linear: Linear, function: Function | None) -> Array:
+        """The two quantiles (2, C, m) of the draws of a function of some quantities."""
+        assert self.draws is not None
+        draws = self.draws.values
+        rank = max(round((1 - self.level) / 2 * (draws.shape[1] + 1)), 1)
+
+        def ends(part: slice) -> Array:
+            return order_statistics(over_draws(function, linear.at(draws, part)), rank)
+
+        parts = self._in_parts(ends, len(linear), _CELLS // len(linear.designs))
+        return np.moveaxis(np.hstack(parts), 2, 0)
+
+    @computing
     def ends(self, linear: Linear, function: Function | None = None, unit: float = 1.0) -> Array:
         """The posterior's own interval (2, C, m) for a function of some quantities."""
         if self.draws is None:
             centre, error = self._normal(linear, function, unit)
             margin = critical_value(self.level, self.posterior.df) * error
             return np.array([centre - margin, centre + margin])
-        rank = max(round((1 - self.level) / 2 * (self.draws.values.shape[1] + 1)), 1)
-
-        def quantiles(part: slice) -> Array:
-            values = self.values(linear.take(part), function)
-            values.sort(axis=2)
-            return values[:, :, [rank - 1, -rank]]
-
-        ends = np.moveaxis(np.hstack(self._in_parts(quantiles, len(linear))), 2, 0)
+        ends = self.quantiles(linear, function)
         # Draws that are flat between two places differ there by rounding alone.
         return np.where(np.abs(ends) < _LEVEL * (ends[1] - ends[0]), 0.0, ends)
 
@@ -218,7 +225,7 @@ class Source:
     ) -> Array:
         """The estimate, the lower end and the upper end (3, C, m)."""
         estimate = function(linear.estimate) if function else linear.estimate
-        return _holding(estimate, *self.ends(linear, function, unit))
+        return holding(estimate, *self.ends(linear, function, unit))
 
     def simultaneous(self, linear: Linear, function: Function | None = None) -> Array:
         """The same, stretched about the median until that share of the draws lies within."""
@@ -232,7 +239,7 @@ class Source:
         stretch = np.maximum(np.quantile(worst, self.level, axis=1), 1)[:, None]
         estimate = function(linear.estimate) if function else linear.estimate
         low, high = middle - stretch * below, middle + stretch * above
-        return _holding(estimate, np.maximum(low, least_drawn), np.minimum(high, most_drawn))
+        return holding(estimate, np.maximum(low, least_drawn), np.minimum(high, most_drawn))
 
     @computing
     def average(self, linear: Linear, function: Function, weights: Array) -> Linear:
@@ -277,5 +284,6 @@ class Source:
         return np.where(estimate * centre <= 0, 1.0, np.minimum(2 * tails, 1.0))
 
 
-def _holding(estimate: Array, low: Array, high: Array) -> Array:
+def holding(estimate: Array, low: Array, high: Array) -> Array:
+    """The estimate, and ends that are widened to hold it."""
     return np.array([estimate, np.minimum(low, estimate), np.maximum(high, estimate)])

@@ -59,6 +59,7 @@ class Fitter:
         self.ridge = Ridge(0.0 if problem.loss.quadratic else SELECTION_RIDGE * fisher)
         self._bases: dict[tuple[int, str], Basis] = {}
         self.values: dict[Pattern, float] = {}
+        self.forecasts: dict[tuple[Pattern, Pattern], float] = {}  # of values, around a pattern
         self.all_converged = True
         self._solutions: dict[Pattern, Solution] = {}
         self._tables: dict[tuple[int, str], Array | None] = {}

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from shapegam.design.layout import Layout
+from shapegam.design.problem import Problem
 from shapegam.design.products import Products, Reduced
 from shapegam.kernels import active_set
 from shapegam.kernels import generators as gen
@@ -17,13 +18,21 @@ from shapegam.solvers.program import Program, Solution
 from shapegam.support.arrays import Array
 from shapegam.support.runtime import across_cores
 from shapegam.terms import inequalities
+from shapegam.terms.base import Basis, Pricer
 from shapegam.terms.effect import Effect
 from shapegam.terms.penalties import Lasso, Penalty, Quadratic, Ridge, Roughness
 
 _MAX_ROUNDS = 500
 # Scaled gradients, over the residual's norm: the aim, and what is accepted when rounding stops
 # the solver first. A generator could still gain the square of that share of the deviance.
-_PRECISION, _ACCEPTED = 1e-9, 3e-5
+_PRECISION, ACCEPTED = 1e-9, 3e-5
+
+
+def pricer_of(basis: Basis, problem: Problem, working: Working) -> Pricer | None:
+    """The basis's pricer under this quadratic model."""
+    # The floor keeps rounding in rows of no weight from looking like a violation.
+    floor = 1e-8 * working.mean_weight * problem.n / problem.total_weight
+    return basis.pricer(problem.weights, None if problem.loss.quadratic else working.weight, floor)
 
 
 @dataclass(eq=False)
@@ -160,10 +169,8 @@ class Solver:
         """Minimise the quadratic model plus the penalties, until no generator is violated."""
         problem, layout, size = self.problem, self.layout, working.size(working.target)
         tolerance, scale = 1e-13 * size, size
-        # The floor keeps rounding in rows of no weight from looking like a violation.
-        floor = 1e-8 * working.mean_weight * problem.n / problem.total_weight
-        given = problem.weights, None if problem.loss.quadratic else working.weight, floor
-        pricers = {b: p for b, basis in enumerate(layout.bases) if (p := basis.pricer(*given))}
+        found = (pricer_of(basis, problem, working) for basis in layout.bases)
+        pricers = {b: p for b, p in enumerate(found) if p}
 
         def price(b: int) -> tuple[Array, float]:
             return pricers[b](tables[b], values[layout.slots(b)], residual, tolerance)
@@ -198,7 +205,7 @@ class Solver:
             eta=eta,
             deviance=problem.deviance(eta),
             penalty=self._penalty(beta, own),
-            converged=solved and (violation <= _ACCEPTED or not pricers),
+            converged=solved and (violation <= ACCEPTED or not pricers),
             violation=violation,
             tables=tuple(table.copy() for table in tables),
         )

@@ -25,14 +25,14 @@ def _sources_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], nogil: bool = True) -> Any:
     """Compile on first use and cache on disk. Sums may be reordered, which lets them vectorise."""
     function.__qualname__ += f"_{_sources_digest()}"  # which names its files in the cache
     options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
     try:
-        return numba.njit(cache=True, nogil=True, **options)(function)
+        return numba.njit(cache=True, nogil=nogil, **options)(function)
     except RuntimeError:  # neither the install folder nor the user's cache folder is writable
-        return numba.njit(nogil=True, **options)(function)
+        return numba.njit(nogil=nogil, **options)(function)
 
 
 class _CompileNotice(event.Listener):
@@ -125,3 +125,14 @@ class _Computing(ContextDecorator):
 
 
 computing = _Computing()
+
+
+def _check_interrupt() -> None:
+    computing.check_interrupt()
+
+
+@functools.partial(kernel, nogil=False)
+def visit_python() -> None:
+    """Let a long kernel see a Ctrl-C, which only Python code can."""
+    with numba.objmode():
+        _check_interrupt()
