@@ -33,6 +33,7 @@ nav:
       - curve-options.md
       - survival.md
       - tables.md
+      - dask.md
       - answers.md
       - results.md
       - sql.md

@@ -165,7 +165,7 @@ def test_a_level_of_few_rows_keeps_its_robust_error(rows, cov_type):
 
 
 def test_few_clusters_beside_a_long_factor_err_on_the_safe_side(rows):
-    """The correction for few clusters comes from the sample, which has twenty rows of each level."""
+    """Their correction comes from the sample, which has twenty rows of each level."""
     options = {"cov_type": "cluster", "groups": "c"}
     found, whole = (
         sg.fit("alike ~ b + C(k)", d, **options).coef_table() for d in (split(rows), rows)
