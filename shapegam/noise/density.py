@@ -1,0 +1,115 @@
+"""How densely the rows lie at a quantile, which is to a quantile what precision is to a mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from shapegam import constants as tuned
+from shapegam.design.problem import Problem
+from shapegam.losses.quantile import Blur, pinball
+from shapegam.noise.variance_function import log_linear
+from shapegam.support.arrays import Array
+
+_NARROWINGS = 0.7 ** np.arange(7)  # of a bandwidth; none would be enough on a heap of ties
+
+
+@dataclass(frozen=True, eq=False)
+class Local:
+    """A level's smoothed loss, the variance of its slope, and the move (n,) that it calls for.
+
+    `df` is that of the density. A level is `tied` if it lies within a heap of equal responses.
+    """
+
+    blur: Blur
+    variance: float
+    shift: Array
+    df: float
+    tied: bool
+
+
+def quantiles_of(values: Array, levels: Array | list[float], problem: Problem) -> Array:
+    """Weighted quantiles of row values (n,), interpolated as if repeated rows were written out."""
+    order = np.argsort(values)
+    weights, own = problem.weights[order], problem.prior_weights[order]
+    ends = np.cumsum(weights)
+    places = np.c_[ends - weights + own / 2, ends - own / 2].ravel() / ends[-1]
+    return np.interp(levels, places, np.repeat(values[order], 2))
+
+
+class Density:
+    """The noise in a problem's rows. It may change with the predictors, and with a `mean` fit."""
+
+    def __init__(self, problem: Problem, mean: Array) -> None:
+        self.problem, self._rest = problem, (problem.y - problem.offset)[0]
+        rounding = 1e-12 * float(np.median(sizes := np.abs(problem.y)) or sizes.max() or 1.0)
+        spread = self._typical(self._rest - quantiles_of(self._rest, [0.5], problem), rounding)
+        self._least = max(1e-6 * spread, rounding)  # noise that the solvers can still resolve
+        # Where the fit is level, rounding must not rank its rows.
+        self._mean = np.rint((mean - mean.min()) / self._least) * self._least
+
+    def _typical(self, residuals: Array, least: float) -> float:
+        """The median size of those that are above the least."""
+        sizes, problem = np.abs(residuals), self.problem
+        level = 1 - problem.weights @ (sizes > least) / problem.total_weight / 2
+        return max(float(quantiles_of(sizes, [level], problem)[0]), least)
+
+    def _relative(self, values: Array, most: float) -> Array:
+        """The mean of positive row values over the typical one, where it clearly changes."""
+        problem = self.problem
+        values = values / (np.average(values, weights=problem.copies) + 1e-300)
+        variance = max(np.average((values - 1) ** 2, weights=problem.copies), 0.5)
+        found = log_linear(problem, self._mean, values / variance, np.full(problem.n, 1 / variance))
+        return np.clip(found, 1 / most, most)
+
+    def scales(self, residuals: Array) -> Array:
+        """The size (n,) of each row's noise, from its residual about a central fit."""
+        scales = np.full(self.problem.n, self._typical(residuals, self._least))
+        for _ in range(2):  # the first pass shows what is an outlier in each row
+            sizes = np.clip(np.abs(residuals), self._least, tuned.FAR_SIZE * scales)
+            scales = self._relative(sizes, tuned.SCALE_RANGE)
+            scales *= self._typical(residuals / scales, self._least)
+        return scales
+
+    def at(self, level: float, eta: Array, left_out: Array, scales: Array, used: float) -> Local:
+        """Around a fit of `used` df, whose residuals would grow by `left_out` without their rows.
+
+        Smoothing pushes a quantile outwards, and fitting pulls it inwards. So the loss takes the
+        level at which the rows, each left out in turn, have the share below that was asked for.
+        """
+        problem, inside = self.problem, self._rest - eta[0]
+        share, variance = problem.weights / problem.total_weight, level * (1 - level)
+        # A tail may have a scale of its own, as beside a heap of zeros.
+        losses = pinball((inside + left_out) / scales, level) + 1e-9
+        most = tuned.FAR_SIZE * quantiles_of(losses, [1 - min(level, 1 - level) / 2], problem)
+        scales = scales * self._relative(np.minimum(losses, most), tuned.LEVEL_RANGE)
+        outside = (inside + left_out) / scales
+        centre, spread = self._centre_and_spread(outside, level)
+        share_of_df = max(used, 1.0) / problem.nobs
+        widest = tuned.BANDWIDTH * max(spread, tuned.LEAST_SPREAD) * share_of_df ** (1 / 3)
+        # The bias is undone only on average, so it may be no more than a row's own error.
+        for width in widest * _NARROWINGS:
+            below = special.expit((centre - outside) / width)
+            if (share @ below - level) ** 2 <= variance * share_of_df:
+                break
+        kernel = below * (1 - below) / width + 1e-9
+        relative = self._relative(kernel, tuned.LEVEL_RANGE)
+        mean = share @ (kernel / relative)
+        doubt = problem.per_copy(share**2) @ (kernel / relative / mean - 1) ** 2
+        aim = float(share @ special.expit((centre - inside / scales) / width))
+        return Local(
+            Blur(aim, width * scales, mean * relative / scales),
+            max(float(share @ (below - share @ below) ** 2), variance / 10),
+            centre * scales,
+            float(np.clip(1 / (2 * doubt + 1e-300), 2.0, max(problem.nobs - used, 2.0))),
+            spread < tuned.LEAST_SPREAD,
+        )
+
+    def _centre_and_spread(self, values: Array, level: float) -> tuple[float, float]:
+        """Their quantile, and the sd of the normal law that is as dense around there."""
+        normal, reach = special.ndtri(level), tuned.QUANTILE_REACH
+        room = max(-special.ndtri(0.5 / (self.problem.nobs + 1)) - reach, 0)  # up to the last row
+        middle = np.clip(normal, -room, room)
+        levels = special.ndtr([middle - reach, normal, middle + reach])
+        low, centre, high = quantiles_of(values, levels, self.problem)
+        return centre, (high - low) / (2 * reach)
