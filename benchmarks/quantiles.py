@@ -77,7 +77,10 @@ PROBLEMS = {
             "s(x)",
             lambda x, z, level: (1 + x) * stats.weibull_min.ppf(level, 1 + 2 * x),
         ),
-        "cauchy": ("inc(x)", located(lambda x, z: np.exp(x), lambda x, z: 0.4 - x / 4, stats.cauchy)),
+        "cauchy": (
+            "inc(x)",
+            located(lambda x, z: np.exp(x), lambda x, z: 0.4 - x / 4, stats.cauchy),
+        ),
         "skewed lines": (
             "x + z",
             located(lambda x, z: 2 * x + z, lambda x, z: 1.5 - z, stats.chi2(3)),

@@ -76,8 +76,9 @@ class Levels:
                 "smooth=False, or use solver='native'."
             )
         # The pilot: least squares without the wildest responses, then medians.
-        options, state = replace(options, alpha=None, most_pairs=0), self._mean_fit(options)
-        self._density = Density(self._problem, state.eta)
+        options = replace(options, alpha=None, most_pairs=0)
+        state, guide = self._mean_fit(options)
+        self._density = Density(self._problem, guide)
         self._scales = self._density.scales(self._residuals(state))
         for _ in range(tuned.QUANTILE_ROUNDS):
             before, state = self._scales, self._round(0.5, state, options).state
@@ -92,27 +93,34 @@ class Levels:
         residuals = self._residuals(self._centre) / self._scales
         shift = quantiles_of(residuals, [level], self._problem) * self._scales
         state = replace(self._centre, eta=self._centre.eta + shift)
-        for _ in range(tuned.QUANTILE_ROUNDS):
+        for count in range(tuned.QUANTILE_ROUNDS):
             last = self._round(level, state, self._options)
+            if not count or self._options.most_pairs:  # which may differ from round to round
+                first = last.working, last.estimate
             moved, state = last.working.weights @ (last.state.eta - state.eta)[0] ** 2, last.state
             if moved < tuned.SETTLED_QUANTILE * max(state.used, 1.0):
                 break
         if last.local.tied:  # whatever trend is left is far smaller than the ties' spacing
             last.estimate.opposed, last.estimate.opposed_arguments = {}, {}
         found = self._exactly(level, last) if self.exact else (last.working, last.estimate)
-        return Level(*found, last.local.df)
+        return Level(*found, last.local.df, first)
 
     def _residuals(self, state: _State) -> Array:
         return self._rest - state.eta[0] + state.left_out
 
-    def _mean_fit(self, options: Options) -> _State:
+    def _mean_fit(self, options: Options) -> tuple[_State, Array]:
+        """The fit, and each row's without its own part in all but the overall level.
+
+        Under skewed noise, that part would make the spread seem to grow with the fit.
+        """
         problem, rest = self._problem, self._rest
         low, high = quantiles_of(rest, [tuned.PILOT_TAIL, 1 - tuned.PILOT_TAIL], problem)
         rest = np.clip(rest, 2 * low - high, 2 * high - low)
-        options = replace(options, alpha=None, most_pairs=0)
         model = self._learn(replace(problem, y=problem.offset + rest), options)[1]
         eta = model.smoothed.solution.eta + model.rebased.problem.offset - problem.offset
-        return _State.of(model, eta, rest - eta[0])
+        state, own = _State.of(model, eta, rest - eta[0]), problem.prior_weights
+        level = (rest - eta[0]) * own / np.maximum(problem.total_weight - own, own)
+        return state, eta - state.left_out + level
 
     def _learn(self, working: Problem, options: Options) -> tuple[Estimate, SmoothModel]:
         estimate = self._fit(working, replace(options, solver="native"))

@@ -66,9 +66,8 @@ def _sharing(
     rest = fit(replace(single, offset=offset, terms=tuple(terms)))
     effects = (held.get(j // count, own) for j, own in enumerate(rest.effects))
     converged = free.converged and rest.converged
-    own = {"beta": rest.beta, "effects": tuple(effects), "eta": rest.eta, "converged": converged}
-    tied = tuple(j * count + middle for j in shared)
-    return replace(free, shared=tied, **own)  # type: ignore[arg-type]
+    found = replace(free, beta=rest.beta, effects=tuple(effects), eta=rest.eta, converged=converged)
+    return replace(found, shared=tuple(j * count + middle for j in shared))
 
 
 def in_order(
@@ -85,8 +84,10 @@ def in_order(
     for bends in (bends_of(single.terms, [free.pattern[k::count] for k in range(count)]), given):
         if (best := _ordered(problem, free, bends))[0] <= bar:
             return best[1]
-    for bend in (1, -1) if refit and {1, -1} <= set(given) else ():
+    if refit is None or not {1, -1} <= set(given):
+        return best[1]
+    for bend in (1, -1):
         shared = [j for j, own in enumerate(given) if own == bend]
-        other = _ordered(problem, _sharing(single, free, shared, refit), given)  # type: ignore[arg-type]
+        other = _ordered(problem, _sharing(single, free, shared, refit), given)
         best = min(best, other, key=lambda pair: pair[0])
     return best[1]

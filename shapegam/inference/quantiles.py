@@ -55,7 +55,7 @@ def _of_level(posterior: Posterior, level: Level) -> Posterior:
 
 
 def _turned(own: Posterior, other: Posterior, size: int) -> Array:
-    """A root of so many columns, rotated so that its slots follow the other's as far as they can."""
+    """A root of so many columns, rotated so that slots follow the other's as far as they can."""
     pairs = zip(own.slots, other.slots, strict=True)
     shared = [(a, b) for a, b in pairs if a.stop - a.start == b.stop - b.start]
     shared.append((slice(0, own.beta.size),) * 2)
@@ -91,11 +91,12 @@ def _joined(each: Sequence[Posterior], correlation: Array) -> Posterior:
     if any(p.doubt is not None for p in each):
         doubts = [p.root[:, :0] if p.doubt is None else p.doubt for p in each]
         doubt = sparse.block_diag(list(map(sparse.csr_array, doubts))).toarray()[order]
-    by_column = "beta", "beta_variance", "beta_df"
+    joined: Any = {name: interleaved(getattr(p, name) for p in each) for name in _BY_TERM}
+    for name in ("beta", "beta_variance", "beta_df"):
+        joined[name] = np.concatenate([getattr(p, name) for p in each])
     return replace(
         each[0],
-        **{name: interleaved(getattr(p, name) for p in each) for name in _BY_TERM},
-        **{name: np.concatenate([getattr(p, name) for p in each]) for name in by_column},
+        **joined,
         shift=np.concatenate([np.asarray(p.shift) for p in each])[order],
         root=root[order],
         own=own,
@@ -135,6 +136,8 @@ class QuantileUncertainty(Uncertainty):
         super().__init__(problem, estimate, hypotheses)
         asked = self._of_one_level
         self._levels = [Uncertainty(own.problem, own.estimate, asked) for own in estimate.levels]
+        # Around a level's own fit, tests would be Wald's, which reject too often in a tail.
+        self._tested = [Uncertainty(*own.first, asked) for own in estimate.levels]
 
     def _of_one_level(self) -> Iterator[Hypothesis]:
         count = len(self._levels)
@@ -180,7 +183,7 @@ class QuantileUncertainty(Uncertainty):
 
     @cached_property
     def tests(self) -> tuple[TermTest, ...]:
-        return interleaved(level.tests for level in self._levels)
+        return interleaved(level.tests for level in self._tested)
 
     @cached_property
     def factors(self) -> tuple[FactorTest, ...]:
@@ -188,5 +191,5 @@ class QuantileUncertainty(Uncertainty):
         endings = [f"[{name}]" for name in self.problem.loss.outputs] or [""]
         return interleaved(
             [replace(t, term=t.term + end, statistic=t.statistic * t.df) for t in level.factors]
-            for level, end in zip(self._levels, endings, strict=True)
+            for level, end in zip(self._tested, endings, strict=True)
         )

@@ -5,7 +5,7 @@ direction. So a predictor is split into a part with the convex terms, which a ru
 in order, and a part with the concave ones, which a running minimum does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ class Part:
     pivot: int
     floors: tuple[float, ...]
 
-    def held(self, values: Sequence[Any], further: Callable[[bool, Any, Any, float], Any]) -> Any:
+    def held(self, values: Iterable[Any], further: Callable[[bool, Any, Any, float], Any]) -> Any:
         """`further(up, a, b, floor)` is the greater of a and b + floor, or the less."""
         held = list(values)
         for k in range(self.pivot + 1, len(held)):

@@ -54,21 +54,26 @@ class Density:
         level = 1 - problem.weights @ (sizes > least) / problem.total_weight / 2
         return max(float(quantiles_of(sizes, [level], problem)[0]), least)
 
-    def _relative(self, values: Array, most: float) -> Array:
+    def _relative(self, values: Array, most: float, by_mean: bool = False) -> Array:
         """The mean of positive row values over the typical one, where it clearly changes."""
         problem = self.problem
         values = values / (np.average(values, weights=problem.copies) + 1e-300)
         variance = max(np.average((values - 1) ** 2, weights=problem.copies), 0.5)
-        found = log_linear(problem, self._mean, values / variance, np.full(problem.n, 1 / variance))
+        precision = np.full(problem.n, 1 / variance)
+        found = log_linear(
+            problem, self._mean * by_mean, values * precision, precision, tuned.SCALE_BAR
+        )
         return np.clip(found, 1 / most, most)
 
     def scales(self, residuals: Array) -> Array:
         """The size (n,) of each row's noise, from its residual about a central fit."""
-        scales = np.full(self.problem.n, self._typical(residuals, self._least))
-        for _ in range(2):  # the first pass shows what is an outlier in each row
-            sizes = np.clip(np.abs(residuals), self._least, tuned.FAR_SIZE * scales)
-            scales = self._relative(sizes, tuned.SCALE_RANGE)
-            scales *= self._typical(residuals / scales, self._least)
+        relative = np.ones(self.problem.n)
+        scales = relative * self._typical(residuals, self._least)
+        # The mean comes second: it holds the noise of idle terms, which would bias their tests.
+        for by_mean in (False, True):
+            sizes = np.clip(np.abs(residuals), self._least, tuned.FAR_SIZE * scales) / scales
+            relative = relative * self._relative(sizes, tuned.SCALE_RANGE, by_mean)
+            scales = relative * self._typical(residuals / relative, self._least)
         return scales
 
     def at(self, level: float, eta: Array, left_out: Array, scales: Array, used: float) -> Local:

@@ -11,21 +11,23 @@ from shapegam.formula.frame import Frame
 from shapegam.results.model import Model
 from shapegam.support.arrays import Array
 
-_FAR = """Fewer than {} of the rows are expected beyond the quantile {}, so the fit there follows the
-    outermost rows, and its intervals are too narrow. Ask for a level nearer 0.5."""
+_FAR = """Fewer than {} of the rows are expected beyond the quantile {}, so the fit there follows
+    the outermost rows, and its intervals are too narrow. Ask for a level nearer 0.5."""
 _TIED = """Many responses are equal near the quantile {}. A true quantile jumps between such values;
     a smooth fit passes between them, and intervals need not hold the jumps."""
 _SHARED = """Every level has the effect of {}, since the levels could not otherwise keep both their
     order and their shapes at little cost. Errors and tests are those of each level alone."""
-_MOVED = """Predictions keep the levels in order, which moves some level in {:,.0f} of the rows, by up
-    to {:.3g}. Coefficients and curves are each level's own."""
+_MOVED = """Predictions keep the levels in order, which moves some level in {:,.0f} of the rows, by
+    up to {:.3g}. Coefficients and curves are each level's own."""
 
 
 def _heap_shares(problem: Problem, eta: Array) -> Array:
     """For each level, the mean share of the rows that have the response nearest to its fit."""
     values, codes = np.unique(problem.y[0], return_inverse=True)
     shares = (np.bincount(codes, problem.copies) - 1) / problem.nobs
-    return shares[np.searchsorted((values[1:] + values[:-1]) / 2, eta)] @ problem.copies / problem.nobs
+    return (
+        shares[np.searchsorted((values[1:] + values[:-1]) / 2, eta)] @ problem.copies / problem.nobs
+    )
 
 
 def quantile_notes(
@@ -36,7 +38,7 @@ def quantile_notes(
     if not len(levels) or model.eta is None:
         return
     size = problem.total_weight**2 / (problem.weights @ problem.prior_weights)
-    least = max(LEAST_TAIL, np.count_nonzero(~model.aliased[: problem.fixed_width]))
+    least = max(LEAST_TAIL, int(np.sum(~model.aliased[: problem.fixed_width])))
     far = (size * np.minimum(levels, 1 - levels) < least - 1e-9) & (levels != 0.5)
     if far.any():
         yield EvidenceWarning, _FAR, (least, listing(levels[far].tolist()))

@@ -104,23 +104,20 @@ class Fan(effects.Painter):
         lines, drawn = [], [points, values[:, 0].ravel()]
         for each, colour in zip(values, colours if len(levels) > 1 else [INK], strict=True):
             if shown.axis.levels and not own.terms:
-                lines.append(effects._points(axes, x, each, colour))
+                lines.append(effects.points_with_bars(axes, x, each, colour))
             else:
                 lines += effects.curve(axes, x, each, colour, stepped, lw=1.6)
         if (special := shown.special) and special.seen:
             for k, line in enumerate(lines):
                 curve = [(replace(shown, output=k), x, line.get_color())]
                 drawn += [found[0] for found in self._codes(axes, curve, values.shape[1])]
-        effects._frame_heights(axes, np.hstack(list(values)), points)
+        effects.frame_heights(axes, np.hstack(list(values)), points)
         low, high = np.sort(np.concatenate([axes.get_ylim(), *drawn]))[[0, -1]]
         axes.set_ylim(low, high)
         listed = evenly_ranked(np.arange(len(levels)), _MOST_LISTED)[::-1]
         names = [f"{levels[k]:g}" for k in listed]
         axes.legend([lines[k] for k in listed], names, title="quantile", **effects.LEGEND)
-        if shown.axis.levels:
-            effects._name_places(axes, shown.axis.levels)
-        effects._mark_axis(axes.xaxis, shown.axis)
-        self._finish(axes, panel, effects._is_wide(panel, heights))
+        self._label(axes, panel, shown.axis, shown.axis.levels)
 
 
 def _without(text: str, ending: str) -> str:
