@@ -60,7 +60,7 @@ PROBLEMS = {
         "left skew, two curves": (
             "cvx(x) + dec(z)",
             located(
-                lambda x, z: 6 * (x - 0.4) ** 2 - np.tanh(6 * z - 3),
+                lambda x, z: 6 * (x - 0.4) ** 2 - np.tanh(6 * z - 3) - 2 * z,
                 lambda x, z: 0.9 - 0.7 * z,
                 stats.gumbel_l,
             ),
@@ -138,8 +138,8 @@ def sample(quantile, n, rng):
 def shares(part, runs=20):
     """The share of 20,000 new rows under each curve, from 2,000 rows."""
     rows = []
-    for name, (terms, quantile) in PROBLEMS[part].items():
-        rng = np.random.default_rng(1)
+    for seed, (name, (terms, quantile)) in enumerate(PROBLEMS[part].items()):
+        rng = np.random.default_rng(seed)
         new, found = sample(quantile, 20_000, rng)[0], []
         for _ in range(runs):
             fit = quantile_fit(f"y ~ {terms} + g", sample(quantile, 2_000, rng)[0])

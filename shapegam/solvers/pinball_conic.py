@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 
+from shapegam.errors import SolverError
 from shapegam.solvers import outside
 from shapegam.solvers.conic import Statement, check_solver
 from shapegam.solvers.program import Program, Solution
@@ -15,7 +16,7 @@ def solve(program: Program, level: float, solver: str, unit: float) -> Solution:
     if problem.random:
         program = program.penalised(Ridge(np.minimum(problem.ridges, 1e12 / unit**2)))
     penalised = any(each.penalties for each in (program, *program.bases))
-    if solver != "native":
+    if not (native := solver == "native"):
         check_solver(solver, problem)
     else:
         solver = "clarabel" if penalised else "scipy"
@@ -25,5 +26,11 @@ def solve(program: Program, level: float, solver: str, unit: float) -> Solution:
     loss = problem.weights / mean @ (level * above + (1 - level) * below)
     total = loss + sum(statement.penalties) / (unit * mean) if penalised else loss
     whole = cp.Problem(cp.Minimize(total), [split, *statement.constraints])
-    report = outside.run(whole, solver)
+    try:
+        report = outside.run(whole, solver)
+    except SolverError as error:
+        if not native:
+            raise
+        advice = "Use smooth=True, or another solver=."
+        raise SolverError(f"The exact quantile's program could not be solved. {advice}") from error
     return statement.solution(program, report.optimal)

@@ -101,12 +101,13 @@ class Fan(effects.Painter):
         points = self._data(axes, own, shown, x, values[own.output, 0])
         colours = colormaps["plasma"](np.linspace(0.05, 0.8, len(levels)))
         stepped = any(heights.model.effects[j].stepped for j in shown.terms)
+        width = 1.6 if len(levels) <= _MOST_LISTED else 0.6
         lines, drawn = [], [points, values[:, 0].ravel()]
         for each, colour in zip(values, colours if len(levels) > 1 else [INK], strict=True):
             if shown.axis.levels and not own.terms:
                 lines.append(effects.points_with_bars(axes, x, each, colour))
             else:
-                lines += effects.curve(axes, x, each, colour, stepped, lw=1.6)
+                lines += effects.curve(axes, x, each, colour, stepped, lw=width)
         if (special := shown.special) and special.seen:
             for k, line in enumerate(lines):
                 curve = [(replace(shown, output=k), x, line.get_color())]
