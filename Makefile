@@ -34,7 +34,7 @@ docs: .venv/.dev
 
 # Run one with, for instance, `make bench ONLY=speed`.
 ONLY ?= speed accuracy real recovery calibration bands answers prediction surfaces pairs \
-	mixed joint curve_options
+	quantiles mixed joint curve_options
 bench: .venv/.dev peers
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
@@ -47,7 +47,7 @@ peers: .peers/python .peers/r
 
 .peers/r:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \
-		r-scam r-mgcv r-mass r-jsonlite r-lme4
+		r-scam r-mgcv r-mass r-jsonlite r-lme4 r-qgam
 
 .venv-lowest/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest

@@ -38,6 +38,7 @@ nav:
       - methods.md
       - noise.md
       - random-effects.md
+      - quantiles.md
       - inference.md
       - solvers.md
       - coming-from.md

@@ -52,6 +52,8 @@ def _check_number(name: str, value: Any, optional: bool = False) -> None:
 
 def _frame(formula: str, data: Any, family: Any, **options: Any) -> Frame:
     frame = build_frame(formula, data, resolve_loss(family), _caller_scope(), **options)
+    if frame.problem.loss.quantiles and options.get("penalised"):
+        raise InputError("family='quantile' has no path. Use fit(), where auto() selects terms.")
     if frame.spec.terms and not frame.problem.loss.increasing:
         raise InputError(
             f"The {frame.problem.loss.link_name} link is decreasing, so it would turn every shape "
@@ -65,6 +67,7 @@ def fit(
     data: Any,
     *,
     family: Any = "gaussian",
+    quantiles: Any = None,
     weights: Any = None,
     freq_weights: Any = None,
     method: str = "search",
@@ -87,7 +90,9 @@ def fit(
         A pandas, polars or Arrow table, a dict of columns or a list of records. It is only read.
     family
         "gaussian", "binomial", "poisson", "multinomial", "gamma", "tweedie",
-        "negative_binomial", or a statsmodels family with its link.
+        "negative_binomial", "quantile", or a statsmodels family with its link.
+    quantiles
+        For "quantile": a level, by default 0.5, or an increasing list of them, which never cross.
     weights
         Prior weights as in R's glm: a column name or an array. 0 deletes a row.
     freq_weights
@@ -134,6 +139,8 @@ def fit(
         )
     if (cov_type == "cluster") != (groups is not None):
         raise InputError("cov_type='cluster' and groups= go together: give both, or neither.")
+    if quantiles is not None:
+        family = resolve_loss(family).with_quantiles(quantiles)
     rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
     frame = _frame(formula, data, family, groups=groups, smooth=bool(smooth), **rows)
     if frame.problem.groups is not None and not frame.problem.groups.any():

@@ -83,12 +83,28 @@ SPREAD_KNOTS, MOST_SPREAD_KNOTS = 0.7, 16  # times n^(1/3), a histogram's rate; 
 AMPLE_TAIL = 20  # rows beyond a quantile, if the table has them: its chance is then known to 22%
 LEAST_TAIL = 4  # rows beyond a stored quantile; fewer say little of a tail, and much of a row
 
+# Quantiles, set on the "tune" problems of benchmarks/quantiles.py.
+BANDWIDTH = 1.2  # times the noise's sd near the level, and the cube root of edf / n
+QUANTILE_REACH = 0.5  # normal scores on either side of a level, over which that sd is measured
+LEAST_SPREAD = 0.1  # that sd over a typical residual; less is a heap of ties
+SCALE_RANGE = 10.0  # the factor by which each of two passes may move a row's scale
+LEVEL_RANGE = 3.0  # the same for what one level adds; a heap of ties would take it to infinity
+SCALE_BAR = 4.0  # more chi-square for a change of scale, as a false one makes a tail's tests err
+FAR_SIZE = 6.0  # typical residuals, beyond which one says no more about the scale
+LEAST_RETAINED = 0.25  # 1 - leverage; with less, a straight line no longer tells a left-out fit
+PILOT_TAIL = 0.05  # the first fit clips responses a whole range beyond these quantiles
+SETTLED_QUANTILE = 0.5  # a round's squared move over the fit's variance; more rounds gain nothing
+QUANTILE_ROUNDS, SETTLED_SCALE = 6, 0.1  # at most; the fall in log scale that earns another pilot
+HARMLESS_ORDER = 0.005  # of the loss: what keeping shapes may add to that of keeping order
+TETHER = 0.25  # the share of least squares in a round's loss, so a step is at most 4 times its own
+
 # When the user is told.
 WEAK_MARGIN = 4.0  # deviance / dispersion: odds of about 7 to 1
 TWIN_CORRELATION = 0.98  # above it, the choice between two predictors is fragile
 SCARCE_DF = 4.5  # with less, an absent term may be merely undecided
 STRONG_TREND = 3.5  # standard errors, against a given shape
 MOST_DOMINANT, OUTLIER_RATE = 5, 1e-4  # rows that are named; the chance that honest noise has one
+HEAP_SHARE = 0.05  # of the rows at one response: twice the error of a share on 400 rows
 CODE_GAP, CODE_ROWS = 0.5, 3  # a value spelt like -999: its gap over the others' range; its rows
 REMOTE_GAP, REMOTE_SHARE, MANY_VALUES = 3.0, 0.01, 20  # any other; the column's distinct values
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import d2_pinball_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_array,
@@ -62,7 +63,7 @@ class _ShapeGAM(BaseEstimator):
         kept = {f"`{name}`": shape for name, shape in shapes.items() if shape != "zero"}
         return " + ".join(["1", *(x if f == "lin" else f"{f}({x})" for x, f in kept.items())])
 
-    def _fit(self, table: pd.DataFrame, y: Any, sample_weight: Any, family: Any) -> Self:
+    def _fit(self, table: pd.DataFrame, y: Any, sample_weight: Any, **options: Any) -> Self:
         check_consistent_length(table, y)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
@@ -74,7 +75,7 @@ class _ShapeGAM(BaseEstimator):
         response = "y"
         while response in table:
             response += "_"
-        options = {name: getattr(self, name) for name in ("method", "alpha", "smooth", "missing")}
+        options |= {name: getattr(self, name) for name in ("method", "alpha", "smooth", "missing")}
         table = table.assign(**{response: y})
         # One order for the rows, so that not even rounding depends on how they were shuffled.
         hashes = pd.util.hash_pandas_object(table.select_dtypes("number"), index=False)
@@ -83,7 +84,7 @@ class _ShapeGAM(BaseEstimator):
         formula = f"{response} ~ {self._right_side(list(table)[:-1])}"
         table = table.iloc[order]
         try:
-            self.model_ = api.fit(formula, table, family=family, weights=weights, **options)
+            self.model_ = api.fit(formula, table, weights=weights, **options)
         except InputError as error:
             if self.formula is not None or not _NEEDS_A_FORMULA.search(str(error)):
                 raise
@@ -120,7 +121,7 @@ class ShapeGAMRegressor(RegressorMixin, _ShapeGAM):
         columns are x0, x1, ...
     shapes
         Without a formula: one shape for all columns, a list with one for each, or a dict by name.
-    family, method, alpha, smooth, missing
+    family, quantiles, method, alpha, smooth, missing
         As in `shapegam.fit`.
 
     Attributes
@@ -135,22 +136,33 @@ class ShapeGAMRegressor(RegressorMixin, _ShapeGAM):
         *,
         shapes: Any = "auto",
         family: Any = "gaussian",
+        quantiles: Any = None,
         method: str = "search",
         alpha: float | None = None,
         smooth: bool = True,
         missing: str = "drop",
     ) -> None:
         self.formula, self.shapes, self.family, self.method = formula, shapes, family, method
-        self.alpha, self.smooth, self.missing = alpha, smooth, missing
+        self.quantiles, self.alpha, self.smooth, self.missing = quantiles, alpha, smooth, missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model."""
         table = self._table(X, reset=True)
-        return self._fit(table, self._response(y, float), sample_weight, self.family)
+        family = {"family": self.family, "quantiles": self.quantiles}
+        return self._fit(table, self._response(y, float), sample_weight, **family)
 
     def predict(self, X: Any) -> Array:
-        """The mean response."""
+        """The mean response, or the quantile; for a list of quantiles, a column for each."""
         return self._predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2; for quantiles, the share of the pinball loss that is explained, averaged."""
+        check_is_fitted(self)
+        if not (levels := self.model_.family.quantiles):
+            return super().score(X, y, sample_weight)
+        each = zip(self.predict(X).reshape(-1, len(levels)).T, levels, strict=True)
+        scores = [d2_pinball_score(y, own, sample_weight=sample_weight, alpha=q) for own, q in each]
+        return float(np.mean(scores))
 
 
 class ShapeGAMClassifier(ClassifierMixin, _ShapeGAM):
@@ -183,7 +195,7 @@ class ShapeGAMClassifier(ClassifierMixin, _ShapeGAM):
                 f"y has only one class, {self.classes_[0]!r}; a classifier needs two or more."
             )
         family = "binomial" if len(self.classes_) == 2 else "multinomial"
-        return self._fit(table, codes, sample_weight, family)
+        return self._fit(table, codes, sample_weight, family=family)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, in the order of `classes_`."""

@@ -22,6 +22,7 @@ TERM_OPTIONS = {
 }
 OPTIONS = {
     "family": "poisson",
+    "quantiles": 0.9,
     "weights": "t",
     "freq_weights": "k",
     "method": "lasso",

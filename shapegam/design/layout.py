@@ -63,10 +63,11 @@ class Layout:
 
     def place(self, tables: Mapping[int, Array]) -> None:
         """Give some bases the slots of new tables."""
+        weights = self.problem.weights if self.problem.centring is None else self.problem.centring
 
         def move(b: int) -> None:
             positions = self.rows.position[self._strands[b]]
-            self.masses[b] = self.bases[b].place(tables[b], self.problem.weights, positions)
+            self.masses[b] = self.bases[b].place(tables[b], weights, positions)
 
         across_cores(move, tables, self.problem.n)
         starts = list(accumulate((len(m.share) for m in self.masses), initial=self.plain))

@@ -127,6 +127,8 @@ class Problem:
     groupings: Groupings | None = None
     anchors: Anchors | None = None  # part of `deviance` and `working`
     tilt: Tilt | None = None  # likewise
+    centring: Array | None = None  # the weights under which curves average 0, if not `weights`
+    dispersions: Array | None = None  # each row's under cov_type="weighted", if not its weight
 
     @property
     def n(self) -> int:
@@ -341,6 +343,8 @@ class Problem:
             groupings=None if self.groupings is None else self.groupings.take(rows),
             anchors=None,
             tilt=None,
+            centring=None,
+            dispersions=None if self.dispersions is None else self.dispersions[rows],
         )
 
     def take_single(self, rows: Array) -> "Problem":

@@ -27,6 +27,19 @@ class Options:
     most_pairs: int = 0
 
 
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One quantile: the least-squares problem that stands for it, its fit, and its noise's df.
+
+    `first` is such a problem and fit around the pilot, before the level has followed its own noise.
+    """
+
+    problem: Problem
+    estimate: "Estimate"
+    df: float
+    first: tuple[Problem, "Estimate"]
+
+
 @dataclass(eq=False, kw_only=True)  # a path makes hundreds, and freezing each is slow
 class Estimate:
     """A shape and an effect for each term, and beta (K, width) on the user's columns.
@@ -60,6 +73,8 @@ class Estimate:
     opposed: dict[int, str] = field(default_factory=dict)  # a trend that a term's shape flattened
     opposed_arguments: dict[int, int] = field(default_factory=dict)  # the same, of a joint term
     dominant: tuple[int, ...] = ()  # rows that steer the fit
+    levels: tuple[Level, ...] = ()  # of a quantile loss
+    shared: tuple[int, ...] = ()  # terms whose effect all those levels have
 
     @staticmethod
     def of_solution(

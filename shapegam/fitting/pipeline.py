@@ -18,6 +18,7 @@ from shapegam.fitting.mixed import (
     with_levels_of,
 )
 from shapegam.fitting.pairs import Pair, further_pairs, with_pairs
+from shapegam.fitting.quantiles import fit_quantiles
 from shapegam.fitting.smooth_model import SmoothModel, with_pattern
 from shapegam.fitting.trends import opposing_trend
 from shapegam.noise.influence import dominant_rows
@@ -33,6 +34,8 @@ from shapegam.support.runtime import across_cores, computing
 @computing
 def fit_problem(problem: Problem, options: Options) -> Estimate:
     """Choose a shape for each open term, and fit."""
+    if problem.loss.quantiles:
+        return fit_quantiles(problem, options, fit_problem)
     if problem.repeats is not None and (odd := [t for t in problem.terms if not t.counts_repeats]):
         estimate = fit_problem(problem.expanded(f"The term {odd[0].name}"), options)
         lasts = np.cumsum(problem.repeats).astype(np.intp) - 1

@@ -110,7 +110,8 @@ def build_frame(
     has_weights = weights is not None or trials is not None
     response, y, classes = read_response(trained, levels, table, family, event, has_weights)
     builder = Builder(parsed, table, expressions, rules, prior[used], repeats)
-    modelled = classes[:-1] if family.name == "multinomial" else ()
+    classes = classes or family.outputs
+    modelled = classes[:-1] if family.name == "multinomial" else family.outputs
     fields = builder.plan(modelled, smooth, dense=penalised or all_open)
     fields |= {key: given if isinstance(given, str) else None for key, given in vectors.items()}
     fields["unnamed"] = tuple(key for key, v in vectors.items() if not isinstance(v, str | None))

@@ -121,7 +121,7 @@ def check_random(spec: Spec, problem: Problem, penalised: bool) -> None:
                 f"{block.term} is a random effect, which only fit() takes: path(), "
                 "cross_validate() and acdc() set every penalty themselves."
             )
-        if spec.outputs:
+        if spec.outputs and loss.categorical:
             raise InputError(
                 f"{block.term}: family='multinomial' takes no random effects, as they would depend "
                 "on the baseline class. Fit a binomial for each class, or use cov_type='cluster'."
@@ -131,12 +131,13 @@ def check_random(spec: Spec, problem: Problem, penalised: bool) -> None:
         level = np.ptp(np.abs(factor.sizes)) == 0
         single = level and factor.width > problem.nobs
         outcomes = problem.has_classes and problem.cov_type != "tally"
-        if single and (loss.has_dispersion or loss.estimated or outcomes):
+        noisy = loss.has_dispersion or loss.quantiles
+        if single and (noisy or loss.estimated or outcomes):
             raise InputError(
                 f"{block.term} has a level for each row, which the {loss.name} family cannot tell "
                 "from its own noise. That needs poisson counts, or a binomial of several trials."
             )
-        if level and loss.has_dispersion and factor.lies_within(problem.y[0] - problem.offset[0]):
+        if level and noisy and factor.lies_within(problem.y[0] - problem.offset[0]):
             raise InputError(
                 f"{spec.response.label} is the same in all rows of each level of {block.term}, so "
                 "the rows have no noise of their own. Fit one row a level, without the effect."

@@ -73,9 +73,10 @@ class Spec:
     """Everything that the formula and the training rows fixed.
 
     `classes` are the response's labels: the event last for a binomial, the baseline last for a
-    multinomial, whose linear predictors are named by `outputs`. `dotted` lists the features that
-    `.` brought in. `trials` counts those of a cbind() response. `lacking` says what the dropped
-    rows lack, and in how many. `unnamed` lists the arguments that were given as arrays.
+    multinomial, whose linear predictors are named by `outputs`. A list of quantiles is both.
+    `dotted` lists the features that `.` brought in. `trials` counts those of a cbind() response.
+    `lacking` says what the dropped rows lack, and in how many. `unnamed` lists the arguments that
+    were given as arrays.
     """
 
     formula: str
@@ -145,6 +146,6 @@ class Spec:
     def encode_response(self, values: Array) -> Array:
         """The (K, n) response from the response feature's numbers."""
         if self.response.kind != "factor":
-            return np.array(values[None])
+            return np.tile(values, (len(self.outputs) or 1, 1))
         modelled = self.outputs or self.classes[-1:]
         return np.array([values == self.response.levels.index(name) for name in modelled], float)

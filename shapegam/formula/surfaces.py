@@ -95,7 +95,8 @@ def with_hosts(terms: Sequence[ShapeTerm], pairs: bool) -> list[ShapeTerm]:
     for j in {host for term in found for host in term.hosts if host is not None}:
         found[j] = replace(found[j], menu=tuple(s for s in found[j].menu if s != "zero") or ("s",))
     if pairs and any(term.output for term in terms):
-        raise FormulaError("pairs() is not for a multinomial of over two classes. Write te(x, z).")
+        several = "a multinomial of over two classes, or several quantiles"
+        raise FormulaError(f"pairs() is not for {several}. Write te(x, z).")
     if pairs and sum(term.pairable for term in found) < 2:
         raise FormulaError(
             "pairs() joins the formula's curves, so it needs two without by=, period= or zero_at=, "

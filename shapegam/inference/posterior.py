@@ -144,8 +144,10 @@ class Posterior:
         return np.sqrt(np.maximum(variance, 0))
 
     def leading(self, width: int) -> "Posterior":
-        """That of the first so many coefficients of its one linear predictor, and no others."""
-        own = {name: getattr(self, name)[:width] for name in ("root", "beta_variance", "beta_df")}
+        """That of the first so many coefficients of each linear predictor, and no others."""
+        at = np.arange(self.beta.size).reshape(self.beta.shape)[:, :width].ravel()
+        own = {name: getattr(self, name)[at] for name in ("root", "beta_variance", "beta_df")}
+        own["own"] = None if self.own is None else self.own[at][:, at]
         return replace(self, beta=self.beta[:, :width], effects=(), doubt=None, **own)
 
     def beta_covariance(self) -> Array:

@@ -60,7 +60,8 @@ class Stored:
     variance_tests: tuple[float, ...] = ()
 
 
-def _ranges(problem: Problem) -> Array:
+def column_ranges(problem: Problem) -> Array:
+    """Each parametric column's least, mean and largest value."""
     share, columns = problem.weights / problem.total_weight, problem.columns
     ranges = np.zeros((problem.width, 3))
     ranges[problem.places] = np.c_[columns.min(axis=1), columns @ share, columns.max(axis=1)]
@@ -128,7 +129,7 @@ class Uncertainty:
         null = SmoothModel(level, ()).smoothed.solution.deviance
         average = (eta - problem.offset) @ problem.weights / problem.total_weight
         return Statistics(
-            tuple(edf), total, scale, loglik, null, average, _ranges(problem), *random
+            tuple(edf), total, scale, loglik, null, average, column_ranges(problem), *random
         )
 
     @cached_property

@@ -12,6 +12,7 @@ from shapegam.losses.counts import LogPoisson, NegativeBinomial, Poisson
 from shapegam.losses.gaussian import Gaussian, LeastSquares
 from shapegam.losses.glm import GLM, LINKS, statsmodels_families
 from shapegam.losses.positive import Gamma, InverseGaussian
+from shapegam.losses.quantile import Pinball
 from shapegam.losses.tweedie import Tweedie
 
 LOSSES: dict[str, Callable[[], Loss]] = {
@@ -22,6 +23,7 @@ LOSSES: dict[str, Callable[[], Loss]] = {
     "gamma": Gamma.of,
     "tweedie": partial(Tweedie.of, parameter=1.5, estimated=True),
     "negative_binomial": partial(NegativeBinomial.of, parameter=0.1, estimated=True),
+    "quantile": Pinball,
 }
 _KINDS = Gaussian, Binomial, Poisson, Gamma, Tweedie, NegativeBinomial, InverseGaussian
 _LINKED: dict[str, type[GLM]] = {kind.name: kind for kind in _KINDS}
@@ -46,6 +48,6 @@ def resolve_loss(family: Any) -> Loss:
 def restore_loss(name: str, link: str | None = None, link_arguments: Any = (), **rest: Any) -> Loss:
     """The loss of a `Loss.state`."""
     if link is None:
-        return resolve_loss(name)
+        return resolve_loss(name).restored(**rest)
     check_choice("link", link, LINKS)
     return _LINKED[name].of(getattr(statsmodels_families().links, link)(*link_arguments), **rest)

@@ -8,6 +8,7 @@ from scipy import special
 
 from shapegam.errors import InputError
 from shapegam.losses.mixtures import least_count, least_root, on_a_grid
+from shapegam.losses.order import Order
 from shapegam.support.arrays import Array
 
 
@@ -31,6 +32,9 @@ class Loss:
     parameter: float | None = None  # of the distribution's shape, such as a tweedie power
     estimated = False  # that parameter comes from the data, by `reestimated`
     parameter_tolerance = 1e-8  # what `reestimated` can resolve
+    quantiles: tuple[float, ...] = ()  # the levels that it fits, if it fits no mean
+    outputs: tuple[Any, ...] = ()  # the names of its linear predictors, if it names them itself
+    order: Order | None = None  # that its linear predictors must keep
 
     def working(self, y: Array, eta: Array, weights: Array) -> tuple[Array, Array]:
         """Fisher weights (K, K, n), and the score (K, n): minus half the deviance's gradient."""
@@ -197,6 +201,14 @@ class Loss:
     def state(self) -> dict[str, Any]:
         """Plain values from which `restore_loss` makes this loss again."""
         return {"name": self.name}
+
+    def restored(self, **state: Any) -> "Loss":
+        """The loss of its kind with the rest of such a state."""
+        return self
+
+    def with_quantiles(self, quantiles: Any) -> "Loss":
+        """The loss at other levels."""
+        raise InputError(f"quantiles= is for family='quantile', not {self.name!r}.")
 
     def _lacks(self, what: str) -> InputError:
         return InputError(f"The {self.name} family has no {what}.")

@@ -79,13 +79,19 @@ class Noise:
     def squares(self) -> Array:
         """Each row's squared scores (K, n), summed over its copies. A class's are known."""
         if self.problem.cov_type == "weighted":
-            return self.problem.prior_weights * self.weight
+            return self._known * self.weight
         squares = self.problem.per_copy(self.score**2)
         if self.problem.anchors is not None:  # which show no noise, so they get the others'
             held, real = self._anchored, ~self._anchored
             ratio = (squares[:, real].sum() + 1e-100) / (self.weight[:, real].sum() + 1e-100)
             squares[:, held] = ratio * self.weight[:, held]
         return squares
+
+    @property
+    def _known(self) -> Array:
+        """Each row's dispersion under the rule "weighted"."""
+        stated = self.problem.dispersions
+        return self.problem.prior_weights if stated is None else stated
 
     @cached_property
     def _anchored(self) -> Array:
@@ -231,7 +237,7 @@ class Noise:
         if not self.verdict.robust:
             return self.dispersion * weight
         if self.verdict.rule == "weighted":
-            return problem.prior_weights * weight
+            return self._known * weight
         products = problem.per_copy(score[:, None] * score)
         if conventional and self.verdict.rule == "HC1":
             scaled = products * (self._absorbed if problem.loss.quadratic else 1.0)

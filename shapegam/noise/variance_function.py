@@ -3,6 +3,7 @@
 import numpy as np
 
 from shapegam.constants import AMPLE_DF, WILDEST_SQUARE
+from shapegam.design.problem import Problem
 from shapegam.noise.variance import Noise
 from shapegam.support.arrays import Array, evenly_ranked
 
@@ -11,18 +12,24 @@ _SETTLED = 0.5  # a score statistic
 
 
 def relative_dispersion(noise: Noise) -> Array:
-    """Each row's dispersion over the typical one, from a log-linear model of the squared scores.
+    """Each row's dispersion over the typical one, from a log-linear model of the squared scores."""
+    seen = noise.squares[0] / (noise.weight[0] * np.maximum(noise.row_retained, 0.1) + 1e-300)
+    seen *= noise.square_precision / noise.pooled[0]
+    return log_linear(noise.problem, noise.eta, seen, noise.square_precision)
+
+
+def log_linear(
+    problem: Problem, eta: Array, seen: Array, precision: Array, bar: float = 0
+) -> Array:
+    """Each row's mean over the typical one, of values that are `seen` times their precision.
 
     The candidate with the largest score statistic takes a Newton step, and so on. A new one must
-    pass 2 log(candidates), which the best of that many useless ones seldom does.
+    pass 2 log(candidates), which the best of that many useless ones seldom does, by `bar`.
     """
-    problem, precision = noise.problem, noise.square_precision
-    seen = noise.squares[0] / (noise.weight[0] * np.maximum(noise.row_retained, 0.1) + 1e-300)
-    seen *= precision / noise.pooled[0]
-    weight, columns = problem.copies * precision, _candidates(noise, seen, precision)
+    weight, columns = problem.copies * precision, _candidates(problem, eta, seen, precision)
     columns -= (columns @ weight / weight.sum())[:, None]
     information = np.einsum("jn,jn,n->j", columns, columns, weight) + 1e-12 * weight.sum()
-    level, threshold = np.zeros(problem.n), np.full(len(columns), 2 * np.log(len(columns)))
+    level, threshold = np.zeros(problem.n), np.full(len(columns), 2 * np.log(len(columns)) + bar)
     for _ in range(_MOST_STEPS):
         excess = np.minimum(seen * np.exp(-level), WILDEST_SQUARE)
         mean = (problem.copies @ excess) / weight.sum() + 1e-300
@@ -41,10 +48,10 @@ def relative_dispersion(noise: Noise) -> Array:
     return np.exp(level - np.average(level, weights=problem.copies))
 
 
-def _candidates(noise: Noise, seen: Array, expected: Array) -> Array:
+def _candidates(problem: Problem, eta: Array, seen: Array, expected: Array) -> Array:
     """The curves' arguments and the fit, also as ranks and squared ranks; weights; the rest."""
-    problem = noise.problem
-    eta, axes = noise.eta[0] + problem.offset[0], dict.fromkeys(t.axis for t in problem.terms)
+    eta = eta[0] + problem.offset[0]
+    axes = dict.fromkeys(axis for term in problem.terms for axis in term.axis.margins)
     octiles = np.quantile(eta, np.linspace(0, 1, 9), weights=problem.repeats, method="inverted_cdf")
     ranks = [axis.times(_ranks(axis.x, evenly_ranked(axis.quantiles, 9))) for axis in axes]
     ranks.append(_ranks(eta, octiles))

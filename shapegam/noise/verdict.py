@@ -33,7 +33,8 @@ class Verdict:
     residual is left), "classes" or "tally" (which cannot contradict it), or "nonrobust". Another:
     "HC1", "cluster", "weighted" (classes with sampling weights), or what a check found: "overall",
     "uneven" or "tails". Then `ratio` is the variance seen over the model's (for "tails", in the
-    worst row), and `term` or else `column` says where "uneven" noise was seen.
+    worst row), and `term` or else `column` says where "uneven" noise was seen. A quantile
+    reports "weighted" as "density".
     """
 
     rule: str

@@ -32,6 +32,8 @@ def anova(*fits: Fit, runs: int = 199, seed: int = 0, n_jobs: int | None = None)
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) and not fit._model.penalty for fit in fits):
         raise InputError("anova() needs two or more results of fit(), smallest first.")
+    if any(fit.family.quantiles for fit in fits):
+        raise InputError("anova() does not take family='quantile'. See term_tests() of the larger.")
     names = "formula", "edf", "deviance", "aic"
     table = pd.DataFrame({name: [getattr(fit, name) for fit in fits] for name in names})
     table["deviance"] = list(map(_least_deviance, fits))

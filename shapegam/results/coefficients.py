@@ -73,7 +73,8 @@ def curve_table(model: Model) -> pd.DataFrame:
         own = effect.table([f.label for f in features], features[0].levels, term.extrapolate)
         parts.append((term.output, pd.DataFrame({"term": term.label, **own})))
     if spec.outputs:
-        parts = [(k, part.assign(**{"class": spec.outputs[k]})) for k, part in parts]
+        name = "quantile" if model.loss.quantiles else "class"
+        parts = [(k, part.assign(**{name: spec.outputs[k]})) for k, part in parts]
     frames = [part for _, part in parts if len(part)]
     table = pd.concat(frames or [pd.DataFrame()], ignore_index=True)
     first = ["term", "x", "value", "slope", "kind", "level", "extrapolate"]

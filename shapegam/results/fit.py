@@ -20,6 +20,7 @@ from shapegam.formula.response import read_weights
 from shapegam.formula.rows import Rows
 from shapegam.formula.table import Table
 from shapegam.inference.posterior import Posterior
+from shapegam.inference.quantiles import QuantileUncertainty
 from shapegam.inference.uncertainty import Stored, Uncertainty
 from shapegam.losses import Loss
 from shapegam.results import coefficients, intervals, new_rows, random_effects, report, sql
@@ -128,8 +129,8 @@ class Fit(Summarised):
         newdata
             A table with the predictors. A row with a missing one gives NaN.
         type
-            "response" (for a multinomial, a column of probabilities per class), "link", "class",
-            or "terms": a column per term, without the intercept and the offset.
+            "response" (a column for each class of a multinomial, or each of a list of quantiles),
+            "link", "class", or "terms": a column per term, without the intercept and the offset.
         unseen
             For a level that training never saw: "raise", "nan", or "average", which averages the
             link over the training levels by their shares of the weight. A random effect's new level
@@ -249,7 +250,7 @@ class Fit(Summarised):
         groups = [(self._model.rows(each)[0], self._weights(each)) for each in (a, b)]
         return contrast(self._sources, groups, ratio, type, level)
 
-    def invert(self, variable: str, value: float, at: Any = None, level: float = 0.95) -> pd.Series:
+    def invert(self, variable: str, value: float, at: Any = None, level: float = 0.95) -> Any:
         """Where a prediction that is monotone in a column reaches a value, such as an ED50.
 
         `at` is one row, or a dict, that fixes the other columns.
@@ -257,7 +258,8 @@ class Fit(Summarised):
         Returns
         -------
         `x`, `lower` and `upper`. An end is infinite if the band still holds the value at the end
-        of the training range.
+        of the training range. A list of quantiles gives a column for each, which is NaN if that
+        level never reaches the value.
         """
         if at is None or isinstance(at, Mapping | pd.Series):
             at = {variable: 0.0, **({} if at is None else at)}
@@ -301,7 +303,7 @@ class Fit(Summarised):
         *,
         band: str | None = "pointwise",
         level: float = 0.95,
-        scale: str = "link",
+        scale: str | None = None,
         slopes: bool = False,
         residuals: bool = True,
         data: Any = None,
@@ -316,7 +318,7 @@ class Fit(Summarised):
             "pointwise", "simultaneous" or None, and its level.
         scale
             "link" shows the term's own effect. "response" shows the mean response with the other
-            terms at their average.
+            terms at their average. The default is "link", but for quantiles "response": their fan.
         slopes
             Draw each curve's slope instead.
         residuals
@@ -326,15 +328,19 @@ class Fit(Summarised):
             Rows for the residuals and the rug; a loaded model has none of its own.
         """
         from shapegam.results.plots.effects import Data, Heights, Painter  # imports matplotlib
+        from shapegam.results.plots.fan import Fan
         from shapegam.results.plots.heights import Style
 
         if band is None and level != 0.95:
             raise InputError("level= is that of the band, and band=None draws none.")
         frame = self._frame if data is None else self._training(data)
+        if scale is None:
+            scale = "response" if self.family.quantiles and not slopes else "link"
+        painter = Fan if self.family.quantiles and scale == "response" else Painter
         style, model = Style(band, level, scale, slopes, residuals), self._described
         sources = self._sources if band and self._posterior_if_any else None
         heights = Heights(model, sources, self._inference.statistics, style)
-        return Painter(heights, Data(model, frame) if frame else None).figure(terms)
+        return painter(heights, Data(model, frame) if frame else None).figure(terms)
 
     def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> "Figure":
         """Quantile residuals against the normal and the fit, and observed against fitted means."""
@@ -365,7 +371,7 @@ class Fit(Summarised):
         type
             "response", "link" or "class".
         outcome
-            The class of a multinomial whose probability or link is wanted.
+            The class of a multinomial whose probability or link is wanted, or one of the quantiles.
         duration_unit
             "D", "s", "ms", "us" or "ns", if the database holds durations as numbers.
         """
@@ -449,7 +455,7 @@ class Fit(Summarised):
 
     @property
     def _parameters(self) -> float:
-        variances = len(self._model.spec.random_blocks)
+        variances = len(self._model.spec.random_blocks) * len(self._model.beta)
         return self.edf + self.family.has_dispersion + self.family.estimated + variances
 
     def _fixed(self, posterior: Posterior | None) -> tuple[Model, Any]:
@@ -527,7 +533,8 @@ def fit_of(frame: Frame, estimate: Estimate) -> Fit:
         if category is not None:
             warn(text, category)
     model = replace(model, notes=tuple(text for _, text in notes))
-    return Fit(model, Uncertainty(frame.problem, model, partial(hypotheses, frame.rows)), frame)
+    inference = QuantileUncertainty if estimate.levels else Uncertainty
+    return Fit(model, inference(frame.problem, model, partial(hypotheses, frame.rows)), frame)
 
 
 def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:

@@ -69,7 +69,7 @@ def _log_odds(loss: Loss, eta: Array) -> Array:
 def mean_interval(source: Source, links: Any, simultaneous: bool = False) -> Array:
     """The estimate and both ends (3, C, m) of the mean response, or of each class's chance."""
     loss, interval = source.model.loss, source.simultaneous if simultaneous else source.interval
-    if source.model.spec.outputs:
+    if source.model.spec.outputs and loss.categorical:
         return special.expit(interval(links, partial(_log_odds, loss)))
     fit, *ends = map(loss.mean, interval(links))
     return np.array([fit, np.min(ends, axis=0), np.max(ends, axis=0)])
@@ -92,8 +92,10 @@ def prediction_draws(sources: Sources, rows: Rows, count: int, kind: str, seed: 
     sources.check(range(len(sources.shapes)))
     model, draws = sources.model, sources.draw(count, seed)
     source = Source(model, sources.posterior, 0.95, draws)
-    values = source.values(source.links(rows), None if kind == "link" else model.loss.responses).T
-    values = values if model.spec.outputs else values[:, :, 0]
+    values = source.values(source.links(rows), None if kind == "link" else model.loss.responses)
+    if order := model.loss.order:
+        values = order.applied(values, lambda terms: source.values(source.part(rows, (), terms)))
+    values = values.T if model.spec.outputs else values[0].T
     return values if kind == "link" else from_days(values, model.spec.response.kind)
 
 

@@ -1,8 +1,8 @@
 """A fitted model without its rows: all that is saved, and all that prediction needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,13 @@ class Model(Estimate):
             eta[self.spec.terms[j].output] += self.contribution(j, rows)
         return eta
 
+    def live_part(self, rows: Rows, terms: Iterable[int]) -> Array:
+        """The same for some terms alone, of which any may be absent."""
+        return self.part(rows, (), sorted({*terms} & {*self.live}))
+
     def link(self, rows: Rows) -> Array:
         """The linear predictors (K, n); NaN where a predictor is missing."""
         eta = self.part(rows, self.live_blocks, self.live)
+        if order := self.loss.order:
+            eta = order.applied(eta, partial(self.live_part, rows))
         return eta + rows.offset() if self.spec.offsets else eta

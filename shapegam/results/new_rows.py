@@ -29,6 +29,9 @@ def check_trials(model: Model, kind: str, trials: Any) -> None:
     if trials is not None and kind != "prediction":
         why = "The interval of a probability does not depend on the trials to come"
         raise InputError(f"trials= needs kind='prediction'. {why}.")
+    if model.loss.quantiles and kind == "prediction":
+        advice = "For 90% of new rows, fit quantiles=[0.05, 0.95] and use predict()"
+        raise InputError(f"kind='prediction' needs a whole distribution, not quantiles. {advice}.")
     if model.spec.outputs and kind == "prediction":
         raise InputError("kind='prediction' has no meaning for classes; use predict().")
 

@@ -10,6 +10,7 @@ _SENTENCES = {
     "classes": "the {family} model's own, which single outcomes cannot contradict",
     "tally": "the {family} model's own; the weights are read as counts of each outcome",
     "nonrobust": "the {family} model's own, unchecked (cov_type='nonrobust')",
+    "density": "from the density of the rows at each quantile",
     "HC1": "robust (HC1), as asked",
     "cluster": "clustered, as asked{clusters}",
     "weighted": "robust, for sampling weights; if they count rows, pass them as freq_weights=",

@@ -14,6 +14,7 @@ from shapegam.formula.special import written
 from shapegam.results.columns import holders, special_of
 from shapegam.results.far_codes import far_codes
 from shapegam.results.model import Model
+from shapegam.results.quantile_notes import quantile_notes
 from shapegam.selection.choose import Choice
 from shapegam.terms.shapes import SHAPES
 
@@ -38,7 +39,8 @@ _UNDECIDED = """There are too few {} to tell an effect of {} from noise, so 'zer
 _OVERLAP = """{}({}) has its shape, but predictions need not, since {} changes with the same column.
     For a shaped curve in each group, write by=."""
 _DOMINANT = """{} the fit: far from the other rows' pattern, and with more pull than they can
-    balance. Check for a typing error or a code for missing, and compare a fit without."""
+    balance. Check for a typing error or a code for missing, and compare a fit without.{}"""
+_MEDIAN = """ The median is a fit that no such response can steer: family='quantile'."""
 _LEAK = """The fit is nearly perfect, and {0!r} gives it almost alone. If that column was derived
     from the response, leave it out with - `{0}`."""
 _FAR_CODE = """{} is {}, far from its other values. If that is a code, it bends the curve: write
@@ -59,6 +61,7 @@ def notes_for(frame: Frame, model: Model) -> list[Note]:
     notes = [*_fit_notes(model), *_thin_levels(frame, model), *_leakage(frame, model)]
     notes += [*_influence(frame, model), *_overlaps(model), *_multipliers(frame)]
     notes += [*_far_codes(frame), *_unseen_codes(model), *_far_zeros(model)]
+    notes += [(kind, _say(text, *parts)) for kind, text, parts in quantile_notes(frame, model)]
     return notes if model.choice is None else [*notes, *_choice_notes(frame, model, model.choice)]
 
 
@@ -241,13 +244,14 @@ def _influence(frame: Frame, model: Model) -> Iterator[Note]:
     if model.dominant:
         rows = frame.index[list(model.dominant)].tolist()
         subject = "Row {} dominates" if len(rows) == 1 else "Rows {} dominate"
-        yield errors.InfluenceWarning, _say(_DOMINANT, subject.format(listing(rows)))
+        robust = "" if model.loss.categorical else _MEDIAN
+        yield errors.InfluenceWarning, _say(_DOMINANT, subject.format(listing(rows)), robust)
 
 
 def _leakage(frame: Frame, model: Model) -> Iterator[Note]:
     """A near-perfect fit that one column under `.` gives by itself."""
     spec, problem = frame.spec, frame.problem
-    shares_of_trials = spec.classes and not problem.has_classes
+    shares_of_trials = model.loss.categorical and not problem.has_classes
     if not spec.dotted or model.eta is None or problem.nobs < 20 or shares_of_trials:
         return
     mean = np.average(problem.y, axis=1, weights=problem.weights)[:, None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def fixed_posterior(model: Model, posterior: Any) -> tuple[Model, Any]:
     if not model.spec.random_blocks or posterior is None:
         return model, posterior
     model = fixed_part(model)
-    return model, posterior.leading(model.beta.size)
+    return model, posterior.leading(model.beta.shape[1])
 
 
 def level_spans(model: Model) -> dict[int, slice]:
@@ -44,41 +45,47 @@ def level_spans(model: Model) -> dict[int, slice]:
     return {b: slice(span.start, span.stop - 1) for b, span in spans}
 
 
+def _each(model: Model) -> Iterator[tuple[str, int, int, slice]]:
+    """Each random effect in each linear predictor: its name, block, output and columns."""
+    for (b, span), k in product(level_spans(model).items(), range(len(model.beta))):
+        yield model.spec.with_output(model.spec.blocks[b].term, k), b, k, span
+
+
 def random_sd(model: Model, statistics: Statistics) -> pd.Series:
     """Each effect's standard deviation."""
-    index = pd.Index([block.term for block in model.spec.random_blocks], name="term", dtype=object)
+    index = pd.Index([name for name, *_ in _each(model)], name="term", dtype=object)
     return pd.Series(statistics.random_sd, index, name="sd", dtype=float)
 
 
 def level_table(model: Model, statistics: Statistics, errors: Array) -> pd.DataFrame:
     """Each level's estimate and standard error, given those of all the parametric columns."""
     spec, columns, parts = model.spec, ["term", "level", "estimate", "std_error"], []
-    for (b, span), sd in zip(level_spans(model).items(), statistics.random_sd, strict=True):
-        block = spec.blocks[b]
-        numbers = (own[span] if sd else 0.0 for own in (model.beta[0], errors))
-        own = block.term, level_names(block, spec.features), *numbers
+    errors = errors.reshape(model.beta.shape)
+    for (name, b, k, span), sd in zip(_each(model), statistics.random_sd, strict=True):
+        numbers = (own[k, span] if sd else 0.0 for own in (model.beta, errors))
+        own = name, level_names(spec.blocks[b], spec.features), *numbers
         parts.append(pd.DataFrame(dict(zip(columns, own, strict=True))))
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
 
 
 def curve_rows(model: Model) -> Iterator[tuple[int, pd.DataFrame]]:
     """Their rows of `curves()`: a level's intercept is its value, and its slope is from x = 0."""
-    for b, span in level_spans(model).items():
-        block, beta = model.spec.blocks[b], model.beta[0, span]
+    for _, b, k, span in _each(model):
+        block, beta = model.spec.blocks[b], model.beta[k, span]
         own: dict[str, Any] = {"value": beta, "slope": 0.0, "kind": "random level"}
         if block.features[-1] not in model.spec.groupers:
             own = {"x": 0.0, "value": 0.0, "slope": beta, "kind": "random slope"}
         levels = pd.Series(level_names(block, model.spec.features), dtype=object)
-        yield 0, pd.DataFrame({"term": block.term, **own, "level": levels})
+        yield k, pd.DataFrame({"term": block.term, **own, "level": levels})
 
 
 def _confounded(model: Model, statistics: Statistics) -> Iterator[tuple[str, str, str]]:
     """An intercept and a slope of the same groups, and the column that hardly tells them apart."""
     spec, deviations = model.spec, random_sd(model, statistics)
-    names = {frozenset(block.features): block.term for block in spec.random_blocks}
-    for b, span in level_spans(model).items():
-        (*groups, by), slope = spec.blocks[b].features, spec.blocks[b].term
-        if by not in spec.groupers and (intercept := names.get(frozenset(groups))):
+    names = {(frozenset(spec.blocks[b].features), k): name for name, b, k, _ in _each(model)}
+    for slope, b, k, span in _each(model):
+        *groups, by = spec.blocks[b].features
+        if by not in spec.groupers and (intercept := names.get((frozenset(groups), k))):
             ranges, lost = statistics.ranges[span], not deviations[[intercept, slope]].all()
             if np.abs(ranges).max() < _OFF_CENTRE[lost] * abs(ranges[:, 1].sum()):
                 yield intercept, slope, spec.features[by].label
@@ -87,7 +94,7 @@ def _confounded(model: Model, statistics: Statistics) -> Iterator[tuple[str, str
 def _overdispersion(model: Model, stored: Stored) -> Iterator[str]:
     """Why an sd can be well above 0 beside a p-value of 1."""
     loss, posterior = model.loss, stored.posterior
-    if loss.has_dispersion or posterior is None or not any(stored.statistics.random_sd):
+    if not loss.discrete or posterior is None or not any(stored.statistics.random_sd):
         return
     noisy = posterior.verdict.robust and posterior.verdict.rule != "weighted"
     if noisy and posterior.dispersion > HARMLESS_RATIO:
@@ -106,7 +113,7 @@ def random_section(model: Model, stored: Stored) -> Iterator[Section]:
     deviations = random_sd(model, stored.statistics).rename_axis(None)
     columns = {
         "sd": deviations,
-        "levels": [span.stop - span.start for span in level_spans(model).values()],
+        "levels": [span.stop - span.start for *_, span in _each(model)],
         "edf": stored.statistics.random_edf,
         "p-value": stored.variance_tests,
     }

@@ -111,6 +111,7 @@ def _method_line(model: Model) -> str:
     smooth = {term.smooth or shape == "s" for term, shape in zip(terms, model.pattern, strict=True)}
     kinds = " and ".join("smooth" if flag else "exact" for flag in sorted(smooth, reverse=True))
     plain = "REML" if model.spec.random_blocks else "maximum likelihood"
+    plain = "least pinball loss" if model.loss.quantiles else plain
     how = f"{kinds} curves" if terms else plain
     how += " by backfitting" if options.method == "backfit" else ""
     steps = {
@@ -208,6 +209,7 @@ def _factors_section(model: Model, stored: Stored) -> Iterator[Section]:
     searched = {term.label: j for j, term in enumerate(spec.terms) if term.columns}
     levels = {b.term: len(spec.features[b.features[0]].levels) for b in spec.blocks if b.features}
     levels |= {block.term: 0 for block in spec.blocks if len(block.features) > 1}
+    levels |= {spec.with_output(t, k): n for t, n in levels.items() for k in range(len(model.beta))}
     for label, j in searched.items():
         levels[label] = len(spec.features[spec.terms[j].features[0]].levels)
         fate = "dropped" if model.pattern[j] == "zero" else "kept"
@@ -220,6 +222,7 @@ def _factors_section(model: Model, stored: Stored) -> Iterator[Section]:
     if "p-value" in table:
         robust = stored.posterior is not None and stored.posterior.verdict.robust
         kind = "F" if model.loss.quadratic else "Likelihood-ratio"
+        kind = "Score" if model.loss.quantiles else kind
         how = f"{kind} tests{', scaled for the noise and its own df' if robust else ''}."
         lines.append(f"{how} Each allows for every term that does not contain it (type II).")
     remarks: dict[tuple[str, str], list[str]] = {}

@@ -21,6 +21,7 @@ from shapegam.formula.rows import Rows
 from shapegam.inference.draws import Draws, draw
 from shapegam.inference.many_levels import draw_beside_levels
 from shapegam.inference.posterior import Posterior
+from shapegam.inference.quantiles import draw_quantiles
 from shapegam.results.linear import Function, Linear, over_draws
 from shapegam.results.model import Model
 from shapegam.support.arrays import Array, Sparse
@@ -65,6 +66,7 @@ class Sources:
     def draw(self, count: int, seed: int) -> Draws:
         """So many new draws."""
         drawer = draw_beside_levels if self.model.spec.random_blocks else draw
+        drawer = draw_quantiles if self.model.loss.order else drawer
         return drawer(self.posterior, self.shapes, self.model.loss, count, seed)
 
     def check(self, terms: Iterable[int]) -> None:

@@ -18,7 +18,7 @@ Menus = tuple[tuple[str, ...], ...]
 
 def open_count(terms: Sequence[Term]) -> int:
     """The number of terms whose shape is to be chosen."""
-    return max(sum(len(term.menu) > 1 for term in terms), 1)
+    return max(sum(term.searches for term in terms if len(term.menu) > 1), 1)
 
 
 def entry_level(terms: Sequence[Term]) -> float:

@@ -29,6 +29,8 @@ def _settings(solver: str, seconds: float | None, tight: bool) -> dict[str, Any]
         names = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
         aims = dict.fromkeys(names, 1e-10 if tight else 1e-8)
         return settings | aims | {f"reduced_{name}": 1e-6 for name in names}
+    if solver == "scipy":
+        return {"scipy_options": {"method": "highs-ipm"}}  # with a crossover to a vertex
     limit = min(_LONGEST if seconds is None else seconds, _LONGEST)
     if solver == "scip":
         return {"scip_params": {"limits/time": limit}}

@@ -197,6 +197,7 @@ class Term:
     shapes: tuple[str, ...] = ()  # along each argument, if they can differ
     hosts: tuple[int | None, ...] = ()  # the terms that hold those arguments' main effects
     pairable: bool = False  # the data may add its interactions with others
+    searches: int = 1  # the fits that choose its shape, and share one chance of a false entry
 
     ordered: ClassVar[bool] = True  # its argument is one number, along which it has a trend
     counts_repeats: ClassVar[bool] = True  # else repeated rows are written out for it

@@ -5,6 +5,7 @@ Fieller's, and for a monotone curve it spans the central draws' own crossings.
 """
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -35,11 +36,20 @@ def _crossing(excess: Callable[[Array], Array], x: Array, values: Array) -> floa
     return float(np.interp(0, heights, ends))
 
 
-def invert(sources: Sources, name: str, value: float, others: Table, level: float) -> pd.Series:
+def invert(sources: Sources, name: str, value: float, others: Table, level: float) -> Any:
+    """`_inverted`, with a column for each of a list of quantiles."""
+    each = partial(_inverted, sources, name, value, others, level)
+    outputs = sources.model.loss.outputs
+    return pd.DataFrame({own: each(k) for k, own in enumerate(outputs)}) if outputs else each(0)
+
+
+def _inverted(
+    sources: Sources, name: str, value: float, others: Table, level: float, k: int
+) -> pd.Series:
     """`x`, `lower` and `upper`, within the training range; an end beyond it is infinite."""
     model, spec = sources.model, sources.model.spec
     axis, (low, high) = columns.as_feature(spec, name), columns.extent(model, name)
-    if spec.outputs or not isinstance(value, Real):
+    if (spec.outputs and model.loss.categorical) or not isinstance(value, Real):
         raise InputError("invert() needs one prediction a row, and a number as its value.")
     if others.n != 1:
         raise InputError(f"at= has {others.n} rows; give one value for each other predictor.")
@@ -47,7 +57,7 @@ def invert(sources: Sources, name: str, value: float, others: Table, level: floa
 
     def band(x: Array) -> Array:
         rows = Rows(spec, len(x), others.at(np.zeros(len(x), np.intp)), {})
-        return mean_interval(source, source.links(columns.moved(rows, name, x, features)))[:, 0]
+        return mean_interval(source, source.links(columns.moved(rows, name, x, features)))[:, k]
 
     needed: list[Any] = [set(spec.blocks[b].features) - spec.groupers for b in model.live_blocks]
     needed += [spec.offsets, *((*spec.terms[j].features, spec.terms[j].by) for j in model.live)]
@@ -64,8 +74,11 @@ def invert(sources: Sources, name: str, value: float, others: Table, level: floa
         raise InputError("at= has a missing value, so there is no prediction to invert.")
     if (sign * np.diff(fit) < -1e-9 * np.abs(fit).max()).any():
         advice = "Give it a shape such as inc() or dec(); for a turning point, see peak()."
-        raise InputError(f"The prediction is not monotone in {name}. {advice}")
+        subject = spec.with_output("The prediction", k)
+        raise InputError(f"{subject} is not monotone in {name}. {advice}")
     if not fit.min() <= value <= fit.max():
+        if len(model.beta) > 1:  # other levels may reach it
+            return pd.Series(np.nan, ["x", "lower", "upper"])
         reach = f"it runs from {fit[0]:.4g} to {fit[-1]:.4g} over the training range of {name}"
         raise InputError(f"The prediction never reaches {value:g}: {reach}.")
     ahead, behind = (

@@ -62,10 +62,11 @@ def slopes(
     blocks, terms = columns.pieces(model.spec, features, whole=False)
     links, change = source.links(rows), _link_slopes(source, rows, name, x, features)
     predicted = model.loss.responses if kind == "response" else np.asarray
+    plain = kind == "link" or model.loss.quadratic or bool(model.loss.quantiles)
 
     def marginal(both: Array) -> Array:
         eta, slope = both[:outputs], both[outputs:]
-        if kind == "response" and not model.loss.quadratic:
+        if not plain:
             rates = (rate(predicted, eta, k, source.unit, 1e-5) for k in range(outputs))
             slope = np.sum([r * own for r, own in zip(rates, slope, strict=True)], axis=0)
         with np.errstate(all="ignore"):
@@ -75,7 +76,7 @@ def slopes(
     asked: Any = linear, marginal, source.unit
     if weights is not None:
         asked, index = (source.average(linear, marginal, weights), np.asarray, 1.0), [name]
-    lines_only = not terms and (kind == "link" or model.loss.quadratic) and not elasticity
+    lines_only = not terms and plain and not elasticity
     straight = without_curves(source, *asked) if lines_only else None
     values = parametric_interval(source, straight)[:3] if straight else source.interval(*asked)
     if blocks and not terms and all(model.aliased[model.spec.spans[b]].all() for b in blocks):

@@ -24,6 +24,7 @@ from shapegam.support.arrays import Array, evenly_ranked
 
 _MOST_PANELS = 36
 _NARROW_LEVELS, _MOST_NAMES, _LONGEST_NAME = 10, 70, 22
+LEGEND = {"fontsize": 8, "title_fontsize": 8, "edgecolor": "none", "handlelength": 1.2}
 
 
 def _name_places(axes: Any, names: Sequence[Any]) -> None:
@@ -53,14 +54,26 @@ def _mark_axis(side: Any, feature: Feature) -> None:
             side.get_major_locator().set_params(nbins=24 // longest)
 
 
-def _points(axes: Any, x: Array, values: Array, colour: str) -> Any:
+def points_with_bars(axes: Any, x: Array, values: Array, colour: Any) -> Any:
+    """Draw estimates, and their intervals if they have them."""
     size = min(1.0, (30 / len(x)) ** 0.35)
     if len(values) > 1:
         axes.vlines(x, *values[1:], color=colour, lw=1.5 * size**2, alpha=size, zorder=3)
     return axes.plot(x, values[0], "o", color=colour, ms=5 * size, zorder=3)[0]
 
 
-def _frame_heights(axes: Any, values: Array, points: Array) -> None:
+def curve(
+    axes: Any, x: Array, values: Array, colour: Any, steps: bool, slopes: bool = False, **look: Any
+) -> Any:
+    """Draw a fit, and its band if it has one."""
+    if len(values) > 1:
+        band = {"color": colour, "alpha": 0.18, "lw": 0, "zorder": 2}
+        axes.fill_between(x, *values[1:], step="post" if slopes else None, **band)
+    look["drawstyle"] = "steps-post" if steps else "default"
+    return axes.plot(x, values[0], color=colour, zorder=3, **look)
+
+
+def frame_heights(axes: Any, values: Array, points: Array) -> None:
     """Hold the fit, and whatever of the band and the points would not flatten it."""
     fit, rest = values[0], np.append(values[1:], points)
     widths = np.diff(values[1:], axis=0).ravel()
@@ -138,7 +151,7 @@ class Painter:
         for g, (subject, _, colour) in enumerate(curves):
             found.append(self.heights.of(subject, marks(special))[:depth])
             shift = 0.6 * ((g + 0.5) / len(curves) - 0.5)
-            _points(axes, code_places(special, x, shift), found[-1], colour)
+            points_with_bars(axes, code_places(special, x, shift), found[-1], colour)
         name_codes(axes, special, x)
         return found
 
@@ -157,32 +170,30 @@ class Painter:
                 if _by_size(panel):
                     places = np.argsort(np.argsort(values[0], kind="stable")).astype(float)
                     levels = tuple(levels[k] for k in np.argsort(places))
-                lines.append(_points(axes, places, values, colour))
+                lines.append(points_with_bars(axes, places, values, colour))
             else:
                 steps = style.slopes or any(heights.model.effects[j].stepped for j in shown.terms)
-                if len(values) > 1:
-                    look = {"color": colour, "alpha": 0.18, "lw": 0, "zorder": 2}
-                    axes.fill_between(x, *values[1:], step="post" if style.slopes else None, **look)
                 look = {"lw": 0.8, "alpha": 0.6} if crowded else {"lw": 1.8}
-                look |= {"drawstyle": "steps-post" if steps else "default"}
-                lines += axes.plot(x, values[0], color=colour, zorder=3, **look)
+                lines += curve(axes, x, values, colour, steps, style.slopes, **look)
             drawn.append(values)
             spanned.append((shown, x, colour))
             if not crowded:
                 points.append(self._rows(axes, own, shown, places, colour if count > 1 else FAINT))
         drawn += self._codes(axes, spanned, len(drawn[0]))
-        _frame_heights(axes, np.hstack(drawn), np.concatenate(points))
+        frame_heights(axes, np.hstack(drawn), np.concatenate(points))
         if not heights.model.loss.discrete or style.scale == "response":
             low, high = np.sort(np.concatenate([axes.get_ylim(), *points]))[[0, -1]]
             pad = 0.03 * (high - low) * (len(np.concatenate(points)) > 0)
             axes.set_ylim(low - pad, high + pad)
         if 1 < count <= len(GROUP_COLOURS):
-            look = {"fontsize": 8, "title_fontsize": 8, "edgecolor": "none", "handlelength": 1.2}
-            axes.legend(lines, map(text, panel.subjects), title=text(panel.legend), **look)
+            axes.legend(lines, map(text, panel.subjects), title=text(panel.legend), **LEGEND)
+        self._label(axes, panel, shown.axis, levels)
+
+    def _label(self, axes: Any, panel: Panel, axis: Feature, levels: Sequence[Any]) -> None:
         if levels:
             _name_places(axes, levels)
-        _mark_axis(axes.xaxis, shown.axis)
-        self._finish(axes, panel, _is_wide(panel, heights))
+        _mark_axis(axes.xaxis, axis)
+        self._finish(axes, panel, _is_wide(panel, self.heights))
 
     def coefficients(self, panel: Panel, axes: Any) -> None:
         """A term that has no one axis."""
@@ -194,7 +205,7 @@ class Painter:
             own[:, panel.output, model.spec.spans[panel.number]],
             model.spec.blocks[panel.number].names,
         )
-        _points(axes, np.arange(len(names)), own, INK)
+        points_with_bars(axes, np.arange(len(names)), own, INK)
         _name_places(axes, names)
         self._finish(axes, panel, _is_wide(panel, self.heights))
         axes.set_ylabel("coefficient", fontsize=9)
@@ -204,7 +215,7 @@ class Painter:
         heights, spec = self.heights, self.heights.model.spec
         slope = spec.blocks[panel.number].features[-1] not in spec.groupers
         style = replace(heights.style, scale="link", slopes=slope)
-        caterpillar(heights, panel.number, axes)
+        caterpillar(heights, panel.number, panel.output, axes)
         Painter(replace(heights, style=style), None)._finish(axes, panel)
 
     def contours(self, panel: Panel, axes: Any) -> None:
@@ -236,10 +247,15 @@ class Painter:
                     range(len(feature.levels)), list(map(text, map(str, feature.levels)))
                 )
 
+    def _panels(self) -> tuple[dict[str, Panel], int]:
+        """By name, and how many of them a term has."""
+        model = self.heights.model
+        return panels_of(model, self.heights.style.slopes), len(model.beta)
+
     def figure(self, terms: str | Sequence[str] | None) -> Figure:
         """Draw the chosen terms."""
         model, columns = self.heights.model, None
-        known, outputs = panels_of(model, self.heights.style.slopes), len(model.beta)
+        known, outputs = self._panels()
         names = [name for name, panel in known.items() if panel.listed]
         names = names if terms is None else [terms] if isinstance(terms, str) else list(terms)
         for name in names:
@@ -252,7 +268,8 @@ class Painter:
             raise InputError("The model has no term to plot; see plot_diagnostics().")
         shown = [known[name] for name in (names if terms is not None else names[:_MOST_PANELS])]
         hidden = len(names) - len(shown)
-        if terms is None and model.spec.outputs and self.heights.style.scale == "response":
+        classes = model.spec.outputs and model.loss.categorical
+        if terms is None and classes and self.heights.style.scale == "response":
             shown, outputs = with_baseline(model, shown), outputs + 1
         if 1 < outputs <= 5 and terms is None:
             columns = 4 if outputs == 2 and len(shown) > 6 else outputs

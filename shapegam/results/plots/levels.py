@@ -16,11 +16,11 @@ _MOST_NAMED, _MOST_BARS = 30, 100  # more would merge into a block
 _LONGEST_NAME = 16
 
 
-def caterpillar(heights: Heights, b: int, axes: Any) -> None:
-    """Draw block b. Many levels get a line against normal quantiles, and bars for some of them."""
+def caterpillar(heights: Heights, b: int, k: int, axes: Any) -> None:
+    """Draw block b of output k. Many levels get a line against normal quantiles, and some bars."""
     model, style, span = heights.model, heights.style, level_spans(heights.model)[b]
-    order = np.argsort(model.beta[0, span], kind="stable")
-    values, count = model.beta[0, span][order], len(order)
+    order = np.argsort(model.beta[k, span], kind="stable")
+    values, count = model.beta[k, span][order], len(order)
     x = (
         np.arange(count)
         if count <= _MOST_NAMED
@@ -32,13 +32,13 @@ def caterpillar(heights: Heights, b: int, axes: Any) -> None:
     if heights.sources is not None:
         posterior = heights.sources.posterior
         level = style.level ** (1 / count if style.band == "simultaneous" else 1)
-        errors = coefficient_errors(model, posterior)[span][order[some]]
-        margin = critical_value(level, posterior.df) * errors
+        errors = coefficient_errors(model, posterior).reshape(model.beta.shape)[k, span]
+        margin = critical_value(level, posterior.df) * errors[order[some]]
         axes.vlines(x[some], values[some] - margin, values[some] + margin, color=FAINT, lw=0.9)
     if count <= _MOST_NAMED:
         axes.plot(x, values, "o", color=INK, ms=4, zorder=3)
         names = level_names(model.spec.blocks[b], model.spec.features)
-        shown = [text(str(names[k])[:_LONGEST_NAME]) for k in order]
+        shown = [text(str(names[at])[:_LONGEST_NAME]) for at in order]
         crowded = sum(len(name) + 1 for name in shown) > 30
         look = {"rotation": 90, "fontsize": 7} if crowded else {}
         axes.set_xticks(x, shown, **look)

@@ -27,22 +27,22 @@ class Predictor:
         self._features: dict[int, Encoded] = {}
         self._voids: list[Node] = []
 
-    def link(self, output: int) -> Node:
-        """One linear predictor."""
+    def link(self, output: int, only: Sequence[int] | None = None, parametric: bool = True) -> Node:
+        """One linear predictor, or `only` some terms of it, with or without all the rest."""
         model, spec = self.model, self.spec
+        live = (j for j in model.live if only is None or j in only)
         blocks = ((spec.blocks[b], model.beta[output, spec.spans[b]]) for b in model.live_blocks)
-        parts = [self._block(block, beta) for block, beta in blocks]
+        parts = [self._block(block, beta) for block, beta in blocks if parametric]
         grouped: dict[int, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
-        for term, effect in ((spec.terms[j], model.effects[j]) for j in model.live):
+        for term, effect in ((spec.terms[j], model.effects[j]) for j in live):
             if term.output == output:
                 sql = self._term(term, effect)
                 plain = term.by is None or term.level is None
                 (parts if plain else grouped[term.by or 0][term.level or 0]).append(sql)
         for by, curves in grouped.items():
             parts.append(self._features[by].by_level({k: q.total(v) for k, v in curves.items()}))
-        parts += [
-            self._feature(f, f"offset({spec.features[f].label})").number for f in spec.offsets
-        ]
+        offsets = spec.offsets if parametric else ()
+        parts += [self._feature(f, f"offset({spec.features[f].label})").number for f in offsets]
         return q.total(parts)
 
     def guarded(self, sql: Node) -> Node:
