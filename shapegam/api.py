@@ -73,6 +73,7 @@ def fit(
     data: Any,
     *,
     family: Any = "gaussian",
+    quantiles: Any = None,
     weights: Any = None,
     freq_weights: Any = None,
     method: str = "search",
@@ -96,8 +97,10 @@ def fit(
         A Dask DataFrame is fitted in a few passes over its partitions.
     family
         "gaussian", "binomial", "poisson", "multinomial", "gamma", "tweedie",
-        "negative_binomial", "cox" for a `Surv(time, event)` response, or a statsmodels family
-        with its link.
+        "negative_binomial", "quantile", "cox" for a `Surv(time, event)` response, or a
+        statsmodels family with its link.
+    quantiles
+        For "quantile": a level, by default 0.5, or an increasing list of them, which never cross.
     weights
         Prior weights as in R's glm: a column name or an array. 0 deletes a row.
     freq_weights
@@ -145,18 +148,14 @@ def fit(
         )
     if (cov_type == "cluster") != (groups is not None):
         raise InputError("cov_type='cluster' and groups= go together: give both, or neither.")
+    if quantiles is not None:
+        family = resolve_loss(family).with_quantiles(quantiles)
     rows = {"weights": weights, "freq_weights": freq_weights, "missing": missing, "event": event}
     if is_partitioned(data):
         from shapegam.partitions import passes, scan  # imports Dask
 
-        reading = Reading(
-            formula,
-            scan.heading(data),
-            resolve_loss(family),
-            _caller_scope(),
-            groups=groups,
-            **rows,
-        )
+        given = formula, scan.heading(data), resolve_loss(family), _caller_scope()
+        reading = Reading(*given, groups=groups, **rows)
         scan.check_request(reading, bool(smooth), method, solver)
         scanned = scan.scan(reading, data)
         frame = _checked(scanned.frame)

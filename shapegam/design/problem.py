@@ -134,6 +134,8 @@ class Problem:
     groupings: Groupings | None = None
     anchors: Anchors | None = None  # part of `deviance` and `working`
     tilt: Tilt | None = None  # likewise
+    centring: Array | None = None  # the weights under which curves average 0, if not `weights`
+    dispersions: Array | None = None  # each row's under cov_type="weighted", if not its weight
     risk: RiskSets | None = None  # of a timed loss; the intercept then means nothing
     rest: "Remainder | None" = None  # the whole of a table of which these rows are a sample
 
@@ -407,6 +409,8 @@ class Problem:
             tilt=None,
             rest=None,
             risk=None if self.risk is None else self.risk.take(rows),
+            centring=None,
+            dispersions=None if self.dispersions is None else self.dispersions[rows],
         )
 
     def take_single(self, rows: Array) -> "Problem":

@@ -72,7 +72,7 @@ def build_frame(
     their knots and smoothness from a path, and take no options for them.
     """
     parsed, family, event = reading.parsed, reading.family, reading.event
-    if family.timed and penalised:
+    if penalised and not family.adds_up:
         raise InputError(
             f"path() and cross_validate() do not take family={family.name!r}. "
             "Use fit(), where auto(.) chooses the terms."
@@ -85,16 +85,9 @@ def build_frame(
     for request in parsed.requests if penalised or all_open else ():
         refuse_under_a_penalty(request.function, request.options)
     mask, expressions, trials = reading.mask(whole), reading.expressions, reading.trials
-    gaps, used, prior, vectors = (
-        checked_gaps(mask.counts, mask.lacking),
-        mask.used,
-        mask.prior,
-        reading.vectors,
-    )
-    table, repeats = (
-        whole.take(used),
-        None if vectors["freq_weights"] is None else mask.copies[used],
-    )
+    gaps, used, prior = checked_gaps(mask.counts, mask.lacking), mask.used, mask.prior
+    table, vectors = whole.take(used), reading.vectors
+    repeats = None if vectors["freq_weights"] is None else mask.copies[used]
 
     follow_up, classes = None, tuple[Any, ...]()
     if family.timed:
@@ -107,7 +100,8 @@ def build_frame(
         has_weights = vectors["weights"] is not None or trials is not None
         response, y, classes = read_response(trained, levels, table, family, event, has_weights)
     builder = Builder(parsed, table, expressions, reading.rules, prior[used], repeats)
-    modelled = classes[:-1] if family.name == "multinomial" else ()
+    classes = classes or family.outputs
+    modelled = classes[:-1] if family.name == "multinomial" else family.outputs
     fields = builder.plan(modelled, smooth, dense=penalised or all_open or family.timed)
     fields["follow_up"] = follow_up
     fields |= {key: given if isinstance(given, str) else None for key, given in vectors.items()}

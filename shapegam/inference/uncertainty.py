@@ -62,7 +62,8 @@ class Stored:
     hazards: HazardChecks | None = None
 
 
-def _ranges(problem: Problem) -> Array:
+def column_ranges(problem: Problem) -> Array:
+    """Each parametric column's least, mean and largest value."""
     share, columns = problem.weights / problem.total_weight, problem.columns
     ranges = np.zeros((problem.width, 3))
     ranges[problem.places] = np.c_[columns.min(axis=1), columns @ share, columns.max(axis=1)]
@@ -143,7 +144,7 @@ class Uncertainty:
         loglik, null = _likelihoods(problem, eta, copies, scale)
         average = (eta - problem.offset) @ problem.weights / problem.total_weight
         return Statistics(
-            tuple(edf), total, scale, loglik, null, average, _ranges(problem), *random
+            tuple(edf), total, scale, loglik, null, average, column_ranges(problem), *random
         )
 
     @cached_property

@@ -21,6 +21,7 @@ from shapegam.formula.rows import Rows
 from shapegam.formula.table import Table, is_partitioned
 from shapegam.inference.hazard_checks import HazardChecks
 from shapegam.inference.posterior import Posterior
+from shapegam.inference.quantiles import QuantileUncertainty
 from shapegam.inference.uncertainty import Stored, Uncertainty
 from shapegam.losses import Loss
 from shapegam.noise.verdict import with_cov_type
@@ -143,9 +144,9 @@ class Fit(Summarised):
             A table with the predictors. A row with a missing one gives NaN. A Dask table gives
             a lazy result.
         type
-            "response" (for a multinomial, a column of probabilities per class), "link", "class",
-            or "terms": a column per term, without the intercept and the offset. For a Cox model,
-            the response is the hazard ratio against the average training row, and the link its log.
+            "response" (a column for each class of a multinomial, or each of a list of quantiles),
+            "link", "class", or "terms": a column per term, without the intercept and the offset.
+            A Cox model's response is the hazard ratio against the average training row.
         unseen
             For a level that training never saw: "raise", "nan", or "average", which averages the
             link over the training levels by their shares of the weight. A random effect's new level
@@ -298,7 +299,7 @@ class Fit(Summarised):
         groups = [(self._model.rows(each)[0], self._weights(each)) for each in (a, b)]
         return contrast(self._sources, groups, ratio, type, level)
 
-    def invert(self, variable: str, value: float, at: Any = None, level: float = 0.95) -> pd.Series:
+    def invert(self, variable: str, value: float, at: Any = None, level: float = 0.95) -> Any:
         """Where a prediction that is monotone in a column reaches a value, such as an ED50.
 
         `at` is one row, or a dict, that fixes the other columns.
@@ -306,7 +307,8 @@ class Fit(Summarised):
         Returns
         -------
         `x`, `lower` and `upper`. An end is infinite if the band still holds the value at the end
-        of the training range.
+        of the training range. A list of quantiles gives a column for each, which is NaN if that
+        level never reaches the value.
         """
         if at is None or isinstance(at, Mapping | pd.Series):
             at = {variable: 0.0, **({} if at is None else at)}
@@ -350,7 +352,7 @@ class Fit(Summarised):
         *,
         band: str | None = "pointwise",
         level: float = 0.95,
-        scale: str = "link",
+        scale: str | None = None,
         slopes: bool = False,
         residuals: bool = True,
         data: Any = None,
@@ -365,7 +367,7 @@ class Fit(Summarised):
             "pointwise", "simultaneous" or None, and its level.
         scale
             "link" shows the term's own effect. "response" shows the mean response with the other
-            terms at their average.
+            terms at their average. The default is "link", but for quantiles "response": their fan.
         slopes
             Draw each curve's slope instead.
         residuals
@@ -375,15 +377,19 @@ class Fit(Summarised):
             Rows for the residuals and the rug; a loaded model has none of its own.
         """
         from shapegam.results.plots.effects import Data, Heights, Painter  # imports matplotlib
+        from shapegam.results.plots.fan import Fan
         from shapegam.results.plots.heights import Style
 
         if band is None and level != 0.95:
             raise InputError("level= is that of the band, and band=None draws none.")
         frame = self._frame if data is None else self._training(data)
+        if scale is None:
+            scale = "response" if self.family.quantiles and not slopes else "link"
+        painter = Fan if self.family.quantiles and scale == "response" else Painter
         style, model = Style(band, level, scale, slopes, residuals), self._described
         sources = self._sources if band and self._posterior_if_any else None
         heights = Heights(model, sources, self._inference.statistics, style)
-        return Painter(heights, Data(model, frame) if frame else None).figure(terms)
+        return painter(heights, Data(model, frame) if frame else None).figure(terms)
 
     def plot_diagnostics(self, *, data: Any = None, seed: int = 0) -> "Figure":
         """Quantile residuals against the normal and the fit, and observed against fitted means.
@@ -419,7 +425,7 @@ class Fit(Summarised):
         type
             "response", "link" or "class".
         outcome
-            The class of a multinomial whose probability or link is wanted.
+            The class of a multinomial whose probability or link is wanted, or one of the quantiles.
         duration_unit
             "D", "s", "ms", "us" or "ns", if the database holds durations as numbers.
         """
@@ -505,7 +511,7 @@ class Fit(Summarised):
 
     @property
     def _parameters(self) -> float:
-        variances = len(self._model.spec.random_blocks)
+        variances = len(self._model.spec.random_blocks) * len(self._model.beta)
         return self.edf + self.family.has_dispersion + self.family.estimated + variances
 
     @property
@@ -615,7 +621,8 @@ def fit_of(
         if category is not None:
             warn(text, category)
     model = replace(model, notes=(*(text for _, text in notes), *remarks))
-    return kind(model, Uncertainty(frame.problem, model, partial(hypotheses, frame.rows)), frame)
+    inference = QuantileUncertainty if estimate.levels else Uncertainty
+    return kind(model, inference(frame.problem, model, partial(hypotheses, frame.rows)), frame)
 
 
 def load(file: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:

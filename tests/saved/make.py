@@ -46,6 +46,9 @@ models = {
     "cox": sg.fit(
         "Surv(rings, height > 0.1) ~ dec(length, knots=5) + strata(sex)", abalone, family="cox"
     ),
+    "quantile": sg.fit(
+        "rings ~ ccv(length, knots=5)", abalone, family="quantile", quantiles=[0.2, 0.8]
+    ),
     "penalised": sg.path("rings ~ ccv(length) + sex", abalone, alphas=[0.1]).at(0.1),
 }
 folder = Path(__file__).parent / f"version{VERSION}"
