@@ -34,7 +34,7 @@ docs: .venv/.dev
 
 # Run one with, for instance, `make bench ONLY=speed`.
 ONLY ?= speed accuracy real recovery calibration bands answers prediction surfaces pairs \
-	mixed joint curve_options cox quantiles partitioned slow_spots
+	mixed joint curve_options cox quantiles partitioned slow_spots methods
 bench: .venv/.dev peers
 	for name in $(ONLY); do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
@@ -43,7 +43,7 @@ peers: .peers/python .peers/r
 .peers/python:
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet pandas pygam==0.12.0 generalized-additive-models==0.4.3 \
-		lightgbm==4.7.0 interpret-core==0.7.8
+		lightgbm==4.7.0 interpret-core==0.7.8 superglm==0.16.1
 
 .peers/r:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \

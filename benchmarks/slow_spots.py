@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from harness import print_table
+from harness import print_table, run_peer
 from sortedl1 import Slope
-from speed import TRUTHS, compare, seconds
+from speed import TRUTHS, compare, fitting, job, seconds
 
 import shapegam as sg
 
@@ -35,6 +35,40 @@ def beside(case, ours, yardstick, theirs):
     mine, other = seconds(ours), seconds(theirs)
     row = {"case": case, "seconds": mine, "yardstick": yardstick, "its seconds": other}
     return row | {"times as long": mine / other}
+
+
+def million():
+    """bam's and superglm's smooths have no shapes, which would slow them."""
+    rows = []
+    for family in "gaussian", "binomial":
+        task = job(1_000_000, 4, family)
+        task.repeats, fit = 2, fitting(task)
+        row = {"family": family, "fit and summary": seconds(lambda fit=fit: fit().summary(), 5)}
+        for peer in "bam_summary", "superglm":
+            row[peer] = run_peer(peer, [task])[0]["seconds"]
+            row[f"times {peer}"] = row[peer] / row["fit and summary"]
+        rows.append(row)
+    print_table(rows, 2)
+
+
+def levels():
+    """A curve for each level, of 100 rows, with the summary."""
+    rows, rng = [], np.random.default_rng(4)
+    for function, counts in ("inc", (50, 100, 200, 400)), ("auto", (25, 50, 100, 200)):
+        for count in counts:
+            x, g = rng.uniform(-1, 1, 100 * count), rng.permutation(100 * count) % count
+            y = np.exp(x) * rng.uniform(0.5, 2, count)[g] + rng.normal(0, 0.5, len(x))
+            fit = partial(sg.fit, f"y ~ {function}(x, by=C(g))", {"x": x, "g": g, "y": y})
+            taken = seconds(lambda fit=fit: fit().summary(), 2)
+            rows.append(
+                {
+                    "term": function,
+                    "levels": count,
+                    "seconds": taken,
+                    "ms a level": 1e3 * taken / count,
+                }
+            )
+    print_table(rows, 2)
 
 
 def paths():
@@ -117,5 +151,6 @@ def intervals():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["paths", "backfit", "slope", "proof", "tweedie", "intervals"]:
-        globals()[part]()
+    parts = million, levels, paths, backfit, slope, proof, tweedie, intervals
+    for name in sys.argv[1:] or [part.__name__ for part in parts]:
+        globals()[name]()

@@ -15,7 +15,7 @@ ordinary_gam <- function(formula, family, data) {
 discrete_bam <- function(formula, family, data) bam(formula, family, data, discrete = TRUE)
 
 term <- function(peer, column, shape, distinct) {
-  if (peer == "bam") return(sprintf("s(%s, bs='%s')", column, if (shape == "lin") "re" else "cr"))
+  if (startsWith(peer, "bam")) return(sprintf("s(%s, bs='%s')", column, if (shape == "lin") "re" else "cr"))
   if (shape == "lin") return(column)
   if (peer == "mgcv") return(sprintf("s(%s, k=%d)", column, min(10, distinct)))
   if (peer == "scam" || shape == "s") return(sprintf("s(%s, bs='%s')", column, scam_basis[shape]))
@@ -31,12 +31,13 @@ for (folder in arguments[-1]) {
   distinct <- sapply(train[names(job$shapes)], function(x) length(unique(x)))
   terms <- mapply(term, peer, names(job$shapes), unlist(job$shapes), distinct)
   terms <- switch(peer, mgcv_te = "te(x, z)", scam_te = "s(x, z, bs='tedmi')", terms)
-  fitter <- switch(sub("_te", "", peer), scam = scam, mgcv = ordinary_gam, bam = discrete_bam, scasm)
+  fitter <- switch(sub("_.*", "", peer), scam = scam, mgcv = ordinary_gam, bam = discrete_bam, scasm)
   result <- tryCatch({
     seconds <- Inf
     for (i in seq_len(job$repeats)) {
       start <- Sys.time()
       model <- suppressWarnings(fitter(reformulate(terms, "y"), family = get(job$family)(), data = train))
+      if (peer == "bam_summary") summary(model)
       seconds <- min(seconds, as.numeric(Sys.time() - start, units = "secs"))
     }
     found <- predict(model, read.csv(file.path(folder, "test.csv")), se.fit = TRUE)

@@ -135,7 +135,7 @@ class SmoothModel:
     @cached_property
     def information(self) -> Information:
         """Its curvature."""
-        return Information(self.smoothed.program, self.smoothed.solution)
+        return Information(self.smoothed.program, self.smoothed.solution, self.smoothed.solver)
 
     def basis_of(self, term: Term) -> Basis:
         return next(basis for basis in self.smoothed.program.bases if basis.term is term)

@@ -95,34 +95,31 @@ def _cone_test(
     table, rays = table[keep], rays[:, keep]
     gram = rays.T @ precision @ rays
 
-    def project(moment: Array, gram: Array = gram) -> tuple[float, Array]:
-        fitted = table.copy()
-        return -2 * active_set.minimise(gram, moment, fitted, 1e-10)[0], fitted[:, gen.COEF]
-
     def null_scores() -> Array:
         spectrum, axes = np.linalg.eigh(precision if covariance is None else covariance)
         noise = np.random.default_rng(0).standard_normal((_DRAWS, len(rises)))
         return noise @ (axes * np.sqrt(np.maximum(spectrum, 0))) @ axes.T
 
-    explained, coef = project(rays.T @ precision @ rises)
+    fitted = table.copy()
+    explained = -2 * active_set.minimise(gram, rays.T @ precision @ rises, fitted, 1e-10)[0]
     unexplained = rises @ precision @ rises - explained
     if covariance is None:
         dimensions = np.array([len(table)])
         if (table[:, gen.SIGN] != gen.EITHER).any():
-            dimensions = np.array([np.count_nonzero(project(m)[1]) for m in null_scores() @ rays])
+            dimensions = active_set.project_each(gram, null_scores() @ rays, table, 1e-10)[1]
         p_effect = mixture_tail(explained, dimensions, df)
         p_shape = mixture_tail(unexplained, len(rises) - dimensions, df)
     else:
         # In a bin of next to no weight, rounding in the scores would pass for a huge gain.
         floored = precision + 1e-10 * precision.max() * np.eye(len(rises))
         scores, gram = null_scores(), rays.T @ floored @ rays
-        gains = np.array([project(moment, gram)[0] for moment in scores @ rays])
+        gains = active_set.project_each(gram, scores @ rays, table, 1e-10)[0]
         rest = np.sum((scores @ invert(floored)) * scores, axis=1) - gains
         p_effect = _simulated_tail(explained, gains, df)
         p_shape = _simulated_tail(unexplained, np.where(rest > 1e-9 * gains, rest, 0.0), df)
     if basis.shape.name == "s":
         return TermTest(p_effect)
-    breach = np.append(0.0, np.cumsum(rises - rays @ coef))
+    breach = np.append(0.0, np.cumsum(rises - rays @ fitted[:, gen.COEF]))
     breach = np.abs(breach - np.median(breach))
     if p_shape == 1:
         return TermTest(p_effect, 1.0, 0.0)

@@ -198,3 +198,14 @@ def largest_violation(gram: Array, moment: Array, table: Array) -> float:
                 unmet = sign * gradient - table[j, COST]
             largest = max(largest, unmet / np.sqrt(gram[j, j]))
     return largest
+
+
+@kernel
+def project_each(gram: Array, moments: Array, table: Array, tolerance: float) -> Array:
+    """For each row of moments, twice what `minimise` gains and how many generators it uses."""
+    found = np.empty((2, len(moments)))
+    for k in range(len(moments)):
+        own = table.copy()
+        found[0, k] = -2 * minimise(gram, moments[k], own, tolerance)[0]
+        found[1, k] = np.count_nonzero(own[:, COEF])
+    return found

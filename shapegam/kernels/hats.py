@@ -19,19 +19,41 @@ Design = tuple[Array, Array, Array, Array, Array, Array, int]
 
 
 @kernel
+def _cells(x: Array, knots: Array, cells: Array) -> None:
+    """The last knot up to each x, or the first. All bisect in step, so that none waits."""
+    cells[:], span = 0, len(knots)
+    while span > 1:
+        half = np.uint64(span >> 1)
+        for i in range(len(x)):
+            cells[i] += half * np.uint64(knots[cells[i] + half] <= x[i])
+        span -= span >> 1
+
+
+@kernel
 def locate(x: Array, knots: Array, stepped: bool, position: Array) -> None:
     """Fill `position`; x beyond the knots takes the nearer end."""
-    last = len(knots) - 1
-    for i in range(len(x)):
-        value, cell, span = x[i], 0, last + 1
-        while span > 1:  # bisection without branches
-            half = span >> 1
-            cell += half * (knots[cell + half] <= value)
-            span -= half
-        if stepped or cell == last or value <= knots[cell]:
-            position[i] = cell
-        else:
-            position[i] = cell + (value - knots[cell]) / (knots[cell + 1] - knots[cell])
+    last, cells = len(knots) - 1, np.empty(min(_CHUNK, len(x)), np.uint64)
+    for base in range(0, len(x), _CHUNK):
+        part = x[base : base + _CHUNK]
+        _cells(part, knots, cells)
+        for i, value in enumerate(part):
+            cell = np.int64(cells[i])
+            if stepped or cell == last or value <= knots[cell]:
+                position[base + i] = cell
+            else:
+                position[base + i] = cell + (value - knots[cell]) / (knots[cell + 1] - knots[cell])
+
+
+@kernel
+def interpolate(x: Array, knots: Array, values: Array, slopes: Array) -> Array:
+    """The lines through these values, with the slope to the right of each knot, at any x."""
+    result, cells = np.empty(len(x)), np.empty(min(_CHUNK, len(x)), np.uint64)
+    for base in range(0, len(x), _CHUNK):
+        part = x[base : base + _CHUNK]
+        _cells(part, knots, cells)
+        for i, value in enumerate(part):
+            result[base + i] = values[cells[i]] + slopes[cells[i]] * (value - knots[cells[i]])
+    return result
 
 
 @kernel
@@ -56,6 +78,33 @@ def slot_sums(bands: Array) -> Array:
 
 
 @kernel
+def _add_few(
+    design: Design,
+    weight: Array,
+    target: Array,
+    strands: tuple[Array, Array, Array],
+    a: int,
+    base: int,
+    rows: Array,
+    gram: Array,
+    moment: Array,
+) -> None:
+    """Strand a's part of `cross_products` a row at a time, where it is zero in most of a chunk."""
+    (cell, low, high), output, columns, width = strands, design[4], design[5], design[6]
+    for i in rows:
+        for end, size in enumerate((low[a, i], high[a, i])):
+            slot, w = int(cell[a, i]) + end, weight[output[a], :, base + i]
+            moment[slot] += size * target[output[a], base + i]
+            for k in range(len(target)):
+                for j in range(len(columns)):
+                    gram[slot, k * width + j] += size * w[k] * columns[j, base + i]
+            for b in range(a + 1):
+                own = size * w[output[b]] * (0.5 if a == b else 1.0)
+                gram[slot, int(cell[b, i])] += own * low[b, i]
+                gram[slot, int(cell[b, i]) + 1] += own * high[b, i]
+
+
+@kernel
 def cross_products(
     design: Design, weight: Array, target: Array, first: int, stop: int
 ) -> tuple[Array, Array]:
@@ -67,6 +116,7 @@ def cross_products(
     cell = np.empty((curves, _CHUNK), np.uint64)
     low, high = np.empty((curves, _CHUNK)), np.empty((curves, _CHUNK))
     stride, one = np.uint64(slots), np.uint64(1)  # unsigned indices skip the wrap-around check
+    live = np.empty(_CHUNK, np.int64)
     for base in range(first, stop, _CHUNK):
         count = min(_CHUNK, stop - base)
         for a in range(curves):
@@ -77,6 +127,14 @@ def cross_products(
                 high[a, i] = (position[a, base + i] - whole) * scale
                 low[a, i] = scale - high[a, i]
         for a in range(curves):
+            size = 0
+            for i in range(count if by_row[a] >= 0 else 0):
+                live[size] = i
+                size += by[by_row[a], base + i] != 0
+            if by_row[a] >= 0 and size < count // 8:
+                strands = cell, low, high
+                _add_few(design, weight, target, strands, a, base, live[:size], gram, moment)
+                continue
             z = target[output[a], base:]
             for i in range(count):
                 moment[cell[a, i]] += low[a, i] * z[i]

@@ -42,6 +42,7 @@ class Smoothed:
     program: Program
     solution: Solution
     separable: bool = False
+    solver: Solver | None = None  # if it still stands at that solution
 
     def zeroed(self) -> "Smoothed":
         """The same fit, with each curve zero where its term asks and the level moved to match."""
@@ -183,7 +184,11 @@ def fit_smooth(problem: Problem, bases: Sequence[Basis], separable: bool = False
     )
     if not (separable or solution.diverged or perfect or has_run_away(solver.problem)):
         settled = solution if moved < np.inf else replace(solution, converged=False)
-        return Smoothed(solver.program, settled)
+        return Smoothed(
+            solver.program,
+            settled,
+            solver=solver if settled.converged and not problem.random else None,
+        )
     # A learnt prior holds a straight line back already.
     (on_columns, on_terms), bases = separation_ridge(problem), solver.program.bases
     learnt = [Roughness in basis.penalties and basis.term.sp is None for basis in bases]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shapegam.kernels import generators as gen
+from shapegam.kernels import hats
 from shapegam.kernels.generators import EITHER, OFF
 from shapegam.support.arrays import Array
 from shapegam.terms.base import Hats
@@ -40,11 +41,8 @@ class Curve(Effect):
         """The curve at x, continued in a straight line beyond the knots."""
         if self.stepped or len(self.knots) == 1:
             return super().__call__(x)
-        result = np.interp(x, self.knots, self.values)
-        for end, beyond in ((0, x < self.knots[0]), (-1, x > self.knots[-1])):
-            if beyond.any():
-                result[beyond] += self.slopes[end] * (x[beyond] - self.knots[end])
-        return result
+        given = (np.require(each, float, ["C", "W"]) for each in (x, self.knots, self.values))
+        return hats.interpolate(*given, self.slopes)
 
     def cone(self, shape: Shape) -> tuple[Array, Array] | None:
         if len(self.knots) < 3 and shape.slope == EITHER:
