@@ -114,7 +114,7 @@ def cases(data, file):
             path.summary(),
         ),
         "cross_validate, lasso": folds,
-        "CrossValidation: best, summary": lambda: (chosen.best(), chosen.summary()),
+        "CrossValidation: best, summary": lambda: (chosen.best, chosen.summary()),
         "acdc": partial(sg.acdc, "y ~ a + b + z", data),
         "Screening: refit, summary": lambda: (screening.refit(), screening.summary()),
         "plots of those three": lambda: [drawn(each.plot)() for each in (path, chosen, screening)],

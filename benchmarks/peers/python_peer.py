@@ -1,4 +1,4 @@
-"""Runs pyGAM, generalized-additive-models or superglm on jobs, inside the peers' own environment."""
+"""Runs pyGAM, generalized-additive-models or superglm on jobs, in the peers' environment."""
 
 import functools
 import json
