@@ -356,6 +356,13 @@ class Problem:
         weight, score = self.working(eta)
         return float(np.sum(score * (score / np.maximum(weight[0], 1e-300))))
 
+    def as_earlier(self) -> "Problem":
+        """The model under the earlier sums on which a large table's choices rest, if any do."""
+        earlier = self.rest and self.rest.earlier
+        if not earlier:
+            return self
+        return replace(self, rest=earlier.rest, weights=earlier.weights, repeats=earlier.repeats)
+
     def without_priors(self) -> "Problem":
         """The model with its rows' likelihood alone."""
         held = self.risk is not None and self.risk.prior is not None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shapegam.design.problem import Problem
 from shapegam.design.products import Products
 from shapegam.design.rows import RowSource
 from shapegam.design.span import Span, applied
@@ -36,6 +37,8 @@ class Remainder:
 
     `shown` (K, K, n) and `squares` (K, n) are Fisher weights and squared scores for the sample,
     which add up to the table's along each column of the span. They say where the noise lies.
+
+    Shapes and priors are chosen on the `earlier` problem, if there is one.
     """
 
     span: Span
@@ -48,6 +51,7 @@ class Remainder:
     squares: Array
     totals: Totals
     stiffness: float = 1.0
+    earlier: Problem | None = None
 
     @property
     def _gradient(self) -> Array:
@@ -80,6 +84,19 @@ class Remainder:
             part *= self.stiffness
         total += rows.products(weight - self.stiffness * self.shown, target)
         return total
+
+    def without(self, problem: Problem, rows: Array) -> "Remainder":
+        """The same without some rows of the sample, each taken to stand for itself alone."""
+        marked, design = np.isin(np.arange(problem.n), rows), self.span.rows
+        given = problem.y, self.centre, problem.prior_weights * marked
+        weight, score = problem.loss.working(*given)
+        filling = self.filling and self.filling + design.products(-score[:, None] * score, score)
+        squares = self.squares * max(1 - np.sum(score**2) / self.squares.sum(), 1e-12)
+        deviance = self.totals.deviance - problem.loss.deviance(*given)
+        pearson = self.totals.pearson - np.sum(score**2 / (weight[0] + 1e-300))
+        totals = replace(self.totals, deviance=deviance, pearson=pearson)
+        sums = self.sums + design.products(-weight, -score)
+        return replace(self, sums=sums, filling=filling, squares=squares, totals=totals)
 
     def level_weights(self, rows: RowSource, k: int) -> Sparse:
         """Each cluster's weight in the levels of a design's last factor, if that is the span's."""

@@ -56,7 +56,9 @@ def fit_problem(
         roomy = 10 * searched < problem.nobs
         pilot = ["s" if len(term.menu) > 1 and roomy else term.menu[0] for term in terms]
         problem = _with_loss_parameter(problem, pilot, rounds=1)
-        choice = choose_beside_levels(problem, pilot, lambda own: _choose(own, options, backend))
+        choice = choose_beside_levels(
+            problem.as_earlier(), pilot, lambda own: _choose(own, options, backend)
+        )
         pattern = choice.pattern
         if options.solver == "scip" and proving:
             backend = solve_natively  # SCIP can take minutes over the curves, past any time limit

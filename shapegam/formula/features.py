@@ -100,6 +100,11 @@ class Feature:
             own = id_codes(self.label, column.levels, self.levels)
             return np.array([*own, np.nan])[column.codes()]
         place = {level: float(code) for code, level in enumerate(self.levels)}
+        for flag in False, True:  # Dask makes text of flags that have gaps
+            if flag in place and isinstance(self.levels[int(place[flag])], bool):
+                place[str(flag)] = place[flag]
+            elif str(flag) in place and column.kind == "boolean":
+                place[flag] = place[str(flag)]
         new = len(self.levels) if unseen in _LENIENT else -1.0
         known = [place.get(level, new) for level in column.levels]
         codes = np.array([*known, np.nan])[column.codes()]

@@ -51,7 +51,16 @@ class TermTest:
     violation_at: float = np.nan
 
 
-def _binned(term: Term, problem: Problem) -> Basis:
+def _apart(edges: Array, knots: Array) -> Array:
+    """The edges that leave two knots in each bin. A large table's sums see nothing finer."""
+    kept, last = list[float](), 0
+    for edge, place in zip(edges, np.searchsorted(knots, edges).tolist(), strict=True):
+        if last + 2 <= place <= len(knots) - 2:
+            kept, last = [*kept, edge], place
+    return np.array(kept) if kept else edges[len(edges) // 2 :][:1]
+
+
+def _binned(term: Term, effect: Effect, problem: Problem) -> Basis:
     """A free value for each bin, with about as many rows in each."""
     axis = term.axis
     if (cells := term.cells()) is not None:
@@ -68,6 +77,8 @@ def _binned(term: Term, problem: Problem) -> Basis:
         edges = np.unique(np.quantile(axis.present, shares, method="inverted_cdf", weights=copies))
         edges = edges[edges > axis.quantiles[0]]
         edges = edges if len(edges) else axis.quantiles[1:2]
+    if problem.rest and not np.isin(axis.quantiles, effect.knots).all():
+        edges = _apart(edges, effect.knots)
     bins, count = binned_axis(axis, edges)
     return Knots(replace(term, axis=bins), SHAPES["s"], np.arange(float(count)), steps=True)
 
@@ -229,7 +240,9 @@ def term_tests(
     `scales` are the dispersions against which the bases were smoothed.
     """
     program, solution, scales = smoothed.program, smoothed.solution, [noise.overall, *scales]
-    binned = {b: _binned(program.bases[b].term, program.problem) for b in tested}
+    binned = {
+        b: _binned(program.bases[b].term, solution.effects[b], program.problem) for b in tested
+    }
     at_fit, results = _Bins(program, solution, binned, scales), []
     for b in tested:
         test, df = at_fit.test(b, noise)

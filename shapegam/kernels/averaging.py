@@ -127,6 +127,31 @@ def explore(
 
 
 @kernel
+def _fit(features: Array, spread: Array, precision: Array, chosen: Array, y: Array) -> Array:
+    """The chosen features' posterior means, by elimination.
+
+    `solved` would give them too, but under a strong signal it holds them to no digit.
+    """
+    count = len(chosen)
+    system = np.zeros((count, count + 1))
+    for a in range(count):
+        system[a, a], own = precision[chosen[a]], features[chosen[a]]
+        for b in range(a, count + 1):
+            other = features[chosen[b]] if b < count else y
+            for i in range(len(y)):
+                system[a, b] += own[i] * other[i] / spread[i]
+    for a in range(count):
+        for b in range(a + 1, count):
+            for c in range(b, count + 1):
+                system[b, c] -= system[a, b] * system[a, c] / system[a, a]
+    for a in range(count - 1, -1, -1):
+        for b in range(a + 1, count):
+            system[a, count] -= system[a, b] * system[b, count]
+        system[a, count] /= system[a, a]
+    return system[:, count].copy()
+
+
+@kernel
 def sample(
     spread: Array,
     features: Array,
@@ -172,8 +197,7 @@ def sample(
             coef[row, f] += drawn
             for i in range(size):
                 left[i] -= drawn * features[f, i]
+        fitted = _fit(features, spread, precision, chosen, left)
         for slot in range(depth + 1):
-            f = chosen[slot]
-            for i in range(size):
-                coef[row, f] += solved[f, i] * left[i] / precision[f]
+            coef[row, chosen[slot]] += fitted[slot]
     return coef

@@ -1,5 +1,7 @@
 """Rows that dominate a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -20,9 +22,13 @@ def dominant_rows(problem: Problem, eta: Array, used: float, jointly: bool = Fal
     """
     few = min(MOST_DOMINANT, 1 + problem.nobs // 20)
     df = problem.nobs - used - few
-    single = problem.coupled or (problem.has_classes and (problem.weights == problem.copies).all())
+    single = problem.loss.timed or (
+        problem.has_classes and (problem.weights == problem.copies).all()
+    )
     if df < MOST_DOMINANT or single:
         return np.zeros(0, np.intp)
+    if problem.rest:  # its sample holds the ends of each column, which stand for themselves alone
+        problem = replace(problem, rest=None)
     unit = problem.unit_deviance(eta)
     deviance = problem.prior_weights * unit
     lines = [t.axis for t in problem.terms if t.menu == ("lin",) and t.ordered]

@@ -258,7 +258,10 @@ class Noise:
     @cached_property
     def row_retained(self) -> Array:
         """1 - leverage, for one observation of each row."""
-        variances = self.smoother.row_variances()
+        problem, variances = self.problem, self.smoother.row_variances()
+        if problem.rest:  # a sampled row's number of copies is only an estimate
+            own = problem.loss.working(problem.y, problem.rest.centre, problem.prior_weights)[0]
+            return 1 - np.einsum("kkn,kn->n", own, variances) / problem.outputs
         return 1 - self.problem.per_copy((self.weight * variances).mean(axis=0))
 
     def _row_filling(self, conventional: bool) -> Array:

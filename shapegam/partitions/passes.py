@@ -34,6 +34,7 @@ from shapegam.support.runtime import computing
 from shapegam.terms.base import Basis
 
 _MAX_STEPS, _MAX_REPAIRS = 15, 3
+_CHOOSING_STEPS = 3  # then shapes and priors stay, as close choices could alternate for ever
 _SETTLED = 1.0  # squared standard errors, over all coefficients; the next step would be far less
 _SAME_WEIGHTS = 0.04  # which leaves every error within 2%
 
@@ -113,7 +114,7 @@ class Passes:
         self._lay_out(self.design)
         return True
 
-    def fit(self, sums: Sums) -> tuple[Problem, Estimate]:
+    def fit(self, sums: Sums, earlier: Problem | None) -> tuple[Problem, Estimate]:
         """The whole procedure, on the quadratic model that a pass found."""
         sample = replace(self.sample, loss=self.loss)
         problem = without_pairs(
@@ -122,6 +123,8 @@ class Passes:
         self.point = replace(
             self.point, level=self.point.level + sums.level_step * sample.has_intercept
         )
+        assert problem.rest is not None
+        problem = replace(problem, rest=replace(problem.rest, earlier=earlier))
         return problem, fit_problem(problem, self.options, self.pairs)
 
     def _is_near(self, problem: Problem, rest: Remainder, link: Array, scale: float) -> bool:
@@ -168,15 +171,16 @@ class Passes:
     @computing
     def run(self) -> tuple[Frame, Estimate]:
         """The sample's frame, and the table's fit."""
-        repairs = 0
-        for _ in range(_MAX_STEPS):
+        repairs, earlier = 0, None
+        for step in range(1, _MAX_STEPS + 1):
             sums = self.sums()
-            while repairs < _MAX_REPAIRS and self.repaired(sums):
+            while repairs < _MAX_REPAIRS and not earlier and self.repaired(sums):
                 repairs += 1
-            problem, estimate = self.fit(sums)
+            problem, estimate = self.fit(sums, earlier)
             if settled := self.move(problem, estimate):
                 break
-        estimate.converged &= settled
+            earlier = problem if step == _CHOOSING_STEPS else earlier
+        estimate.converged &= settled or estimate.separable  # whose warning says why
         return with_shares(self.scan.frame, problem).with_pairs(estimate.pairs), estimate
 
 

@@ -114,4 +114,14 @@ def scan(reading: Reading, table: Any) -> Scan:
     if sample is None:
         raise InputError("The table is empty.")
     checked_gaps(sample.counts, sample.lacking)
-    return Scan(reading, table, sample, *sample.standing())
+    rows, standing = sample.standing()
+    return Scan(reading, table, sample, _in_order(rows, table), standing)
+
+
+def _in_order(rows: pd.DataFrame, table: Any) -> pd.DataFrame:
+    """Categories that Dask had to discover are sorted, as pandas would, and not as they came."""
+    rows = rows.copy()
+    for key in rows.select_dtypes("category"):
+        if not (table[key].cat.known or rows[key].cat.ordered):
+            rows[key] = rows[key].cat.reorder_categories(rows[key].cat.categories.sort_values())
+    return rows

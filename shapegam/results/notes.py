@@ -109,11 +109,7 @@ def _thin_levels(frame: Frame, model: Model) -> Iterator[Note]:
     for thin in model.thin:
         levels = np.flatnonzero(thin.marked)
         for level in levels[np.argsort(-thin.counts[levels], kind="stable")].tolist():
-            unit = (
-                "trial"
-                if frame.problem.total_weight > frame.problem.nobs and spec.classes
-                else "row"
-            )
+            unit = "trial" if frame.problem.prior_weights.mean() > 1 and spec.classes else "row"
             count = f"{thin.counts[level]:,.0f} {unit}{'' if thin.counts[level] == 1 else 's'}"
             name = f"{groupings.name(thin.grouping, level)} ({count})"
             if thin.endless[level]:

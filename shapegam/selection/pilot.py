@@ -38,7 +38,11 @@ def run_pilot(problem: Problem, menus: Menus, alpha: float | None) -> Pilot:
     fitter = Fitter(problem, coarse=True)
     pattern, noise = _first_fit(fitter, menus)
     rule = noise.verdict.rule
-    if alpha is None and noise.verdict.robust and rule != "weighted" and not problem.coupled:
+    if alpha is None and problem.rest and rule not in ("weighted", "cluster"):
+        if noise.verdict.robust and len(rows := dominant_rows(problem, noise.eta, noise.used)):
+            fitter = Fitter(replace(problem, rest=problem.rest.without(problem, rows)), coarse=True)
+            pattern, noise = _first_fit(fitter, menus)
+    elif alpha is None and noise.verdict.robust and rule != "weighted" and not problem.coupled:
         if len(rows := dominant_rows(problem, noise.eta, noise.used)):
             factors = np.ones(problem.n)
             factors[rows] = 1e-12

@@ -139,6 +139,8 @@ def separation_ridge(problem: Problem) -> tuple[Ridge, Ridge]:
 
 def fit_smooth(problem: Problem, bases: Sequence[Basis], separable: bool = False) -> Smoothed:
     """Fit these bases beside the columns of a rebased problem, which may be known as separable."""
+    if (teacher := problem.as_earlier()) is not problem:
+        bases = fit_smooth(teacher, bases, separable).program.bases
     problem = with_first_ridges(problem if problem.tilt is None else replace(problem, tilt=None))
     solver, loss = Solver(Program(problem, tuple(bases))), problem.loss
     tuner, working = _Tuner(solver), Working.at(problem)
