@@ -66,4 +66,6 @@ def test_sums_by_cluster():
     source, matrix, _, rows = source_and_matrix(200, 2)
     members = source.problem.groups == np.arange(4)[:, None]
     expected = members @ np.einsum("knp,kn->np", matrix[:, :, :-14], rows)
-    np.testing.assert_allclose(source.cluster_sums(rows), expected, atol=1e-11)
+    np.testing.assert_allclose(
+        source.group_sums(rows, source.problem.groups, 4), expected, atol=1e-11
+    )

@@ -46,7 +46,7 @@ def test_files_of_every_version_open_whole(kind, version):
         rtol=1e-10,
     )
     assert (
-        "Deviance explained" in str(model)
+        ("Concordance" if kind == "cox" else "Deviance explained") in str(model)
         and model.plot().axes
         and len(model.curves())
         and model.term_tests().index[: len(model.pattern)].equals(model.pattern.index)
@@ -151,7 +151,7 @@ def test_a_file_cannot_ask_for_other_code(table, tmp_path, source):
         (lambda t: t[:200], "damaged"),
         (lambda t: "[1]", "damaged"),
         (lambda t: t.replace('"nobs": 300', '"nobs": 30'), "checksum"),
-        (lambda t: t.replace('"version": 4', '"version": 9'), "Upgrade"),
+        (lambda t: t.replace(f'"version": {schema.VERSION}', '"version": 99'), "Upgrade"),
     ],
 )
 def test_damaged_and_newer_files(table, tmp_path, damage, message):
