@@ -2,6 +2,13 @@ import pytest
 import sweep
 
 from shapegam.formula import builder
+from shapegam.results import source
+
+
+@pytest.fixture(autouse=True)
+def few_draws(monkeypatch):
+    """A joint term on a handful of rows takes half a minute over the usual number."""
+    monkeypatch.setattr(source, "DRAWS", 200)
 
 
 @pytest.mark.parametrize("first", range(0, 300, 20))

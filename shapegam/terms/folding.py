@@ -21,7 +21,7 @@ from shapegam.terms.folds import Folds, Pool
 from shapegam.terms.region import Region
 from shapegam.terms.shapes import Shape
 
-_BATCH = 250  # draws
+_BATCH = 40  # draws, which can take 25 ms each; Ctrl-C waits for a batch
 _ENTERING = 40  # folds, in one round
 
 
