@@ -4,18 +4,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 from scipy.sparse import linalg
 
 from shapegam.design.predictor import parametric_matrix
 from shapegam.design.problem import Problem
 from shapegam.errors import SolverError
+from shapegam.kernels import generators as gen
 from shapegam.losses.quantile import pinball
+from shapegam.solvers.native import Solver
 from shapegam.solvers.program import Program, Solution
-from shapegam.support.arrays import Array
+from shapegam.support.arrays import Array, Sparse
 
 _FAR = 1e3  # a residual of so many scales is sure of its sign, and its size would cost digits
 _ON_THE_FIT = 1e-6  # scales
+_MAX_ROUNDS, _PRECISION = 200, 1e-8  # of a generator's gradient, over its norm and the slopes'
 
 
 def solve_exactly(
@@ -32,8 +35,9 @@ def solve_exactly(
         # Only the sign of a residual matters, so a far response may come closer on its own side.
         y = np.clip(rest, near - reach, near + reach)
         own = replace(program, problem=replace(problem, y=y, offset=0 * y))
-        if solver == "native" and not (program.bases or problem.random):
-            solution = _by_the_dual(own.problem, level, (y - near)[0] / scales, unit)
+        plain = not any(basis.penalties or basis.surface() for basis in program.bases)
+        if solver == "native" and plain and not (problem.random or program.penalties):
+            solution = _by_generators(own, level, near, scales, unit)
         else:
             from shapegam.solvers.pinball_conic import solve  # imports cvxpy
 
@@ -66,25 +70,81 @@ def _slopes(problem: Problem, level: float, residuals: Array) -> Array:
     return slopes
 
 
-def _by_the_dual(problem: Problem, level: float, guess: Array, unit: float) -> Solution:
-    """Maximise y'Wa where X'Wa = 0, which has a constraint for each column and not for each row.
-
-    Rows whose residual is far from zero by the `guess` keep its sign, unless the solution refutes
-    it (Portnoy and Koenker 1997).
-    """
-    y, slopes = problem.y[0] / unit, level - (guess < 0)
-    if not problem.width:
+def _by_generators(
+    program: Program, level: float, near: Array, scales: Array, unit: float
+) -> Solution:
+    """Solve over a few generators of each curve. The rows' slopes then price all the others."""
+    problem, solver = program.problem, Solver(program)
+    layout, y, weights = (
+        solver.layout,
+        problem.y[0] / unit,
+        problem.weights / problem.weights.mean(),
+    )
+    if not (problem.width or program.bases):
         return Solution(problem.y[:, :0], (), 0 * problem.y, 0.0)
-    columns = parametric_matrix(problem.columns, problem.factors)
-    weights, ranks = problem.weights / problem.weights.mean(), np.argsort(np.argsort(np.abs(guess)))
-    count = 200 + 4 * np.sqrt(problem.n * problem.width)
+    pricers = {
+        b: p for b, basis in enumerate(program.bases) if (p := basis.pricer(weights, None, 0.0))
+    }
+    if pricers:  # least squares has knots in about the right places
+        solver.solve()
+    table, eta, least, bar = solver.table, near[0], np.inf, _PRECISION * np.sqrt(problem.n)
+    for _ in range(_MAX_ROUNDS):
+        used, (slots, levels) = gen.in_use(table), layout.rows.matrices()
+        to_values = gen.value_matrix(table, layout.start, layout.share)[:, used]
+        columns = sparse.hstack([sparse.csr_array(slots @ to_values), levels], "csr")
+        signs = np.append(table[used, gen.SIGN], np.full(levels.shape[1], gen.EITHER))
+        coef, slopes = _by_the_dual(
+            columns, signs, y, weights, level, (problem.y[0] - eta) / scales
+        )
+        table[:, gen.COEF], eta = 0.0, unit * (columns @ coef)
+        table[used, gen.COEF], loss = (
+            unit * coef[: used.sum()],
+            weights @ pinball(y - eta / unit, level),
+        )
+        values, slots = (
+            gen.to_values(table, layout.start, layout.share),
+            map(layout.slots, range(len(program.bases))),
+        )
+        own = [(table[at].copy(), values[at]) for at in slots]
+        priced = {}
+        for b, price in pricers.items():
+            held = own[b][0].copy()
+            held[:, gen.COEF] += loss >= least * (1 - 1e-12)  # dropping idle ones could then cycle
+            priced[b] = price(held, own[b][1], (weights * slopes)[None], bar)
+        least, worst = min(least, loss), max((each for _, each in priced.values()), default=0.0)
+        beta = np.append(values[: layout.plain], unit * coef[used.sum() :])[None]
+        if worst <= bar:
+            break
+        layout.place(moved := {b: each for b, (each, _) in priced.items()})
+        table = np.concatenate(
+            [table[: layout.plain], *(moved.get(b, t) for b, (t, _) in enumerate(own))]
+        )
+    effects = tuple(basis.effect(*each) for basis, each in zip(program.bases, own, strict=True))
+    gap = abs(loss - weights @ (slopes * (y - eta / unit))) / (loss + 1e-9 * problem.n)
+    return Solution(beta, effects, eta[None], 0.0, converged=worst <= bar, violation=float(gap))
+
+
+def _by_the_dual(
+    columns: Sparse, signs: Array, y: Array, weights: Array, level: float, guess: Array
+) -> tuple[Array, Array]:
+    """Coefficients of those signs, and the rows' slopes a, which maximise y'Wa.
+
+    That has a constraint on X'Wa for each column, and none for a row. Rows whose residual is far
+    from zero by the `guess` keep its sign, unless the solution refutes it (Portnoy and Koenker).
+    """
+    slopes, ranks, either = (
+        level - (guess < 0),
+        np.argsort(np.argsort(np.abs(guess))),
+        signs == gen.EITHER,
+    )
+    scale = np.where(either, 1.0, signs) / (np.sqrt((columns * columns).mean(axis=0)) + 1e-100)
+    columns, count = sparse.csr_array(columns * scale), 200 + np.sqrt(len(y) * len(signs))
     free = ranks < count
     while True:
-        held, box = (
-            columns.T @ (weights * slopes * ~free),
-            np.outer(weights[free], [level - 1, level]),
-        )
-        found = optimize.linprog(-y[free], A_eq=columns[free].T, b_eq=-held, bounds=box)
+        held, matrix = columns.T @ (weights * slopes * ~free), columns[free].T.tocsr()
+        rules = matrix[~either], -held[~either], matrix[either], -held[either]
+        box = np.outer(weights[free], [level - 1, level])
+        found = optimize.linprog(-y[free], *rules, box, options={"presolve": False})
         if found.status:
             if free.all():
                 raise SolverError(
@@ -92,13 +152,13 @@ def _by_the_dual(problem: Problem, level: float, guess: Array, unit: float) -> S
                 )
             free |= ranks < (count := 2 * count)
             continue
-        beta = -found.eqlin.marginals
-        residuals = y - columns @ beta
-        if not (wrong := ~free & (residuals * slopes < 0)).any():
+        coef = np.empty(len(signs))
+        coef[either], coef[~either] = (
+            -found.eqlin.marginals,
+            np.maximum(-found.ineqlin.marginals, 0),
+        )
+        if not (wrong := ~free & ((y - columns @ coef) * slopes < -1e-12)).any():
             break
         free |= wrong
     slopes[free] = found.x / weights[free]
-    loss = weights @ pinball(residuals, level)
-    gap = abs(loss - weights @ (slopes * residuals)) / (loss + 1e-9 * problem.n)
-    beta = unit * beta[None]
-    return Solution(beta, (), problem.link(beta, ()), 0.0, violation=float(gap))
+    return coef * scale, slopes
