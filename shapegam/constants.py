@@ -96,12 +96,14 @@ LEAST_SPREAD = 0.1  # that sd over a typical residual; less is a heap of ties
 SCALE_RANGE = 10.0  # the factor by which each of two passes may move a row's scale
 LEVEL_RANGE = 3.0  # the same for what one level adds; a heap of ties would take it to infinity
 SCALE_BAR = 4.0  # more chi-square for a change of scale, as a false one makes a tail's tests err
+NARROWING_BAR = 4.0  # the chi-square at which a group is less spread than the rest; 1 if more
 FAR_SIZE = 6.0  # typical residuals, beyond which one says no more about the scale
 LEAST_RETAINED = 0.25  # 1 - leverage; with less, a straight line no longer tells a left-out fit
+NO_RESIDUAL = 1e-4  # of the response's range; a fit that near every row passes through them
 PILOT_TAIL = 0.05  # the first fit clips responses a whole range beyond these quantiles
 SETTLED_QUANTILE = 0.5  # a round's squared move over the fit's variance; more rounds gain nothing
 QUANTILE_ROUNDS, SETTLED_SCALE = 6, 0.1  # at most; the fall in log scale that earns another pilot
-HARMLESS_ORDER = 0.005  # of the loss: what keeping shapes may add to that of keeping order
+HARMLESS_ORDER = 0.005  # of the loss, or of the rows: what keeping shapes may add to keeping order
 TETHER = 0.25  # the share of least squares in a round's loss, so a step is at most 4 times its own
 
 # When the user is told.

@@ -32,12 +32,14 @@ class Level:
     """One quantile: the least-squares problem that stands for it, its fit, and its noise's df.
 
     `first` is such a problem and fit around the pilot, before the level has followed its own noise.
+    A `flat` level lies on a heap of equal responses, where no term lowers its loss.
     """
 
     problem: Problem
     estimate: "Estimate"
     df: float
     first: tuple[Problem, "Estimate"]
+    flat: bool
 
 
 @dataclass(eq=False, kw_only=True)  # a path makes hundreds, and freezing each is slow

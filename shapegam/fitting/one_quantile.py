@@ -16,7 +16,7 @@ from shapegam.errors import InputError
 from shapegam.fitting.estimate import Estimate, Level, Options
 from shapegam.fitting.pairs import with_pairs
 from shapegam.fitting.smooth_model import SmoothModel, with_pattern
-from shapegam.losses.quantile import Blur, Tethered
+from shapegam.losses.quantile import Blur, Tethered, pinball
 from shapegam.noise.density import Density, Local, quantiles_of
 from shapegam.solvers.irls import Working
 from shapegam.solvers.native import Solver
@@ -27,6 +27,7 @@ from shapegam.terms.base import Term
 
 Fitter = Callable[[Problem, Options], Estimate]
 _FAR = 1e4  # bandwidths, beyond which a response would only drown the others' loss in rounding
+_PARTS = 16  # of the rows; the ranks of a fit run between its octiles, so they span a smaller part
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,25 @@ def _smooth_twin(term: Term) -> Term:
     if term.smooth:
         return term
     return replace(term.candidate(coarse=True) or term, smooth=True, may_escape=False)
+
+
+def _own_parts(model: SmoothModel, residuals: Array) -> Array:
+    """What each row adds to its own fit, where many coefficients rest on a few rows each.
+
+    Under skewed noise that makes the spread seem to grow with the fit, by up to a chi-square of 1
+    for each df. Elsewhere it must stay in: rows that share a fit would be ranked by their response.
+    """
+    problem = model.smoothed.program.problem
+    share = problem.prior_weights / problem.total_weight
+    leverage = 1 - model.information.noise.row_retained
+    thin, own = leverage > _PARTS * share, np.zeros(problem.n)
+    for factor in problem.random:  # however far they are shrunk, ranks tell its levels apart
+        small = factor.sums(problem.weights, 0)[factor.codes] * _PARTS < problem.total_weight
+        mass = factor.sums(problem.weights, 2)[factor.codes] + factor.ridge
+        own += small * problem.prior_weights * factor.sizes**2 / mass
+    if problem.copies @ (leverage * thin) > tuned.SCALE_BAR:
+        own = np.where(thin, leverage - share, own)
+    return residuals * own / np.maximum(1 - own, tuned.LEAST_RETAINED)
 
 
 class Levels:
@@ -102,25 +122,34 @@ class Levels:
                 break
         if last.local.tied:  # whatever trend is left is far smaller than the ties' spacing
             last.estimate.opposed, last.estimate.opposed_arguments = {}, {}
+        flat = self._on_heap(level, last) if last.local.tied else None
+        last = flat or last
         found = self._exactly(level, last) if self.exact else (last.working, last.estimate)
-        return Level(*found, last.local.df, first)
+        return Level(*found, last.local.df, first, flat is not None)
+
+    def _on_heap(self, level: float, last: _Round) -> _Round | None:
+        """The constant fit, if it has no more loss. Any effects then came of the smoothing."""
+        problem, rest = self._problem, self._rest
+        heap = np.quantile(rest, level, weights=problem.weights, method="inverted_cdf")
+        gains = pinball(rest - heap, level) - pinball(rest - last.state.eta[0], level)
+        if not problem.has_intercept or problem.weights @ gains > 0:
+            return None
+        working = replace(last.working, y=problem.offset + heap, terms=problem.terms)
+        options = replace(self._options, cov_type=self._options.cov_type or "weighted")
+        estimate, model = self._learn(working, options)
+        return replace(last, working=working, model=model, estimate=estimate)
 
     def _residuals(self, state: _State) -> Array:
         return self._rest - state.eta[0] + state.left_out
 
     def _mean_fit(self, options: Options) -> tuple[_State, Array]:
-        """The fit, and each row's without its own part in all but the overall level.
-
-        Under skewed noise, that part would make the spread seem to grow with the fit.
-        """
+        """The fit, and a guide to the spread made from it."""
         problem, rest = self._problem, self._rest
         low, high = quantiles_of(rest, [tuned.PILOT_TAIL, 1 - tuned.PILOT_TAIL], problem)
         rest = np.clip(rest, 2 * low - high, 2 * high - low)
         model = self._learn(replace(problem, y=problem.offset + rest), options)[1]
         eta = model.smoothed.solution.eta + model.rebased.problem.offset - problem.offset
-        state, own = _State.of(model, eta, rest - eta[0]), problem.prior_weights
-        level = (rest - eta[0]) * own / np.maximum(problem.total_weight - own, own)
-        return state, eta - state.left_out + level
+        return _State.of(model, eta, rest - eta[0]), eta - _own_parts(model, rest - eta[0])
 
     def _learn(self, working: Problem, options: Options) -> tuple[Estimate, SmoothModel]:
         estimate = self._fit(working, replace(options, solver="native"))
@@ -150,12 +179,14 @@ class Levels:
         link = solution.eta + model.rebased.problem.offset
         if estimate.smooth_model is not None:  # else a joint term has been given its shape since
             effects = dict(zip(model.numbers, solution.effects, strict=True))
+            # Through every row, the loss has no width left in which Newton's method could settle.
+            through = np.abs(problem.y - link).max() <= tuned.NO_RESIDUAL * np.ptp(problem.y)
             estimate = replace(
                 estimate,
                 beta=model.rebased.coefficients(solution.beta),
                 effects=tuple(effects.get(j, own) for j, own in enumerate(estimate.effects)),
                 eta=link,
-                converged=estimate.converged and solution.converged,
+                converged=estimate.converged and (solution.converged or bool(through)),
                 violation=solution.violation,
             )
         state = _State.of(model, link - problem.offset, blur.pull(problem.y - link)[0])

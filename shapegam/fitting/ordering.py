@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,8 +41,15 @@ def bends_of(terms: Sequence[Term], patterns: Sequence[Sequence[str]] = ()) -> l
     return bends
 
 
-def _ordered(problem: Problem, estimate: Estimate, bends: Sequence[int]) -> tuple[float, Estimate]:
-    """The deviance once the levels are in order, and the estimate that has that order."""
+class _Ordered(NamedTuple):
+    """An estimate with an order, its deviance, and the share of rows that it moves needlessly."""
+
+    estimate: Estimate
+    deviance: float
+    needless: float
+
+
+def _ordered(problem: Problem, estimate: Estimate, bends: Sequence[int]) -> _Ordered:
     eta, loss, own = np.asarray(estimate.eta), problem.loss, np.repeat(bends, problem.outputs)
 
     def of_terms(terms: Sequence[int]) -> Array:
@@ -51,8 +59,13 @@ def _ordered(problem: Problem, estimate: Estimate, bends: Sequence[int]) -> tupl
     bent = [of_terms(np.flatnonzero(own == bend).tolist()) for bend in (1, -1)]
     gaps = np.diff([eta - sum(bent), *bent], axis=1)
     order = Order.of(own.tolist(), middle_of(loss.quantiles), gaps, problem.weights)
-    deviance = loss.deviance(problem.y, order.applied(eta, of_terms), problem.weights)
-    return deviance, replace(estimate, loss=Pinball(loss.outputs, order))
+    held = order.applied(eta, of_terms)
+    moved = np.abs(held - eta).max(axis=0) > 1e-6 * np.ptp(eta)
+    return _Ordered(
+        replace(estimate, loss=Pinball(loss.outputs, order)),
+        loss.deviance(problem.y, held, problem.weights),
+        np.average(moved & (np.diff(eta, axis=0) >= 0).all(axis=0), weights=problem.weights),
+    )
 
 
 def _sharing(
@@ -75,19 +88,20 @@ def in_order(
 ) -> Estimate:
     """The estimate with an order that keeps every given shape, and any others that it can.
 
-    Convex beside concave terms, the order also moves rows that do not cross. If that shows in the
-    loss, discovered bends give way first. Then the terms of one bend may be the same at all levels,
-    which `refit` makes up for in the others.
+    Convex beside concave terms, the order also moves rows that do not cross. Discovered bends give
+    way if those are more than a sliver. If given ones show in the loss, the terms of one bend may
+    be the same at all levels, which `refit` makes up for in the others.
     """
     count, given = problem.outputs, bends_of(single.terms)
-    bar = (1 + HARMLESS_ORDER) * _ordered(problem, free, [0] * len(given))[0]
-    for bends in (bends_of(single.terms, [free.pattern[k::count] for k in range(count)]), given):
-        if (best := _ordered(problem, free, bends))[0] <= bar:
-            return best[1]
-    if refit is None or not {1, -1} <= set(given):
-        return best[1]
+    bar = (1 + HARMLESS_ORDER) * _ordered(problem, free, [0] * len(given)).deviance
+    found = bends_of(single.terms, [free.pattern[k::count] for k in range(count)])
+    best = _ordered(problem, free, found)
+    if best.deviance > bar or best.needless > HARMLESS_ORDER:
+        best = _ordered(problem, free, given)
+    if best.deviance <= bar or refit is None or not {1, -1} <= set(given):
+        return best.estimate
     for bend in (1, -1):
         shared = [j for j, own in enumerate(given) if own == bend]
         other = _ordered(problem, _sharing(single, free, shared, refit), given)
-        best = min(best, other, key=lambda pair: pair[0])
-    return best[1]
+        best = min(best, other, key=lambda each: each.deviance)
+    return best.estimate

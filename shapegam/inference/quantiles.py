@@ -183,13 +183,22 @@ class QuantileUncertainty(Uncertainty):
 
     @cached_property
     def tests(self) -> tuple[TermTest, ...]:
-        return interleaved(level.tests for level in self._tested)
+        each = []
+        for own, level in zip(self._tested, self.estimate.levels, strict=True):
+            none = (TermTest() if np.isnan(t.p_effect) else TermTest(1.0) for t in own.tests)
+            each.append(tuple(none) if level.flat else own.tests)
+        return interleaved(each)
 
     @cached_property
     def factors(self) -> tuple[FactorTest, ...]:
         """Each F statistic, times its df, is a chi-square."""
         endings = [f"[{name}]" for name in self.problem.loss.outputs] or [""]
-        return interleaved(
-            [replace(t, term=t.term + end, statistic=t.statistic * t.df) for t in level.factors]
-            for level, end in zip(self._tested, endings, strict=True)
-        )
+        each = []
+        for own, level, end in zip(self._tested, self.estimate.levels, endings, strict=True):
+            tests = [
+                replace(t, term=t.term + end, statistic=t.statistic * t.df) for t in own.factors
+            ]
+            each.append(
+                [FactorTest(t.term, t.df, 0.0, 1.0) if level.flat and t.df else t for t in tests]
+            )
+        return interleaved(each)

@@ -30,11 +30,29 @@ class Local:
 
 def quantiles_of(values: Array, levels: Array | list[float], problem: Problem) -> Array:
     """Weighted quantiles of row values (n,), interpolated as if repeated rows were written out."""
+    return _quantiles(values, levels, problem.weights, problem.prior_weights)
+
+
+def _quantiles(values: Array, levels: Array | list[float], weights: Array, own: Array) -> Array:
     order = np.argsort(values)
-    weights, own = problem.weights[order], problem.prior_weights[order]
+    weights, own = weights[order], own[order]
     ends = np.cumsum(weights)
     places = np.c_[ends - weights + own / 2, ends - own / 2].ravel() / ends[-1]
     return np.interp(levels, places, np.repeat(values[order], 2))
+
+
+def _window(level: float, rows: Array | int) -> Array:
+    """The levels on either side between which so many rows show their spread."""
+    reach = tuned.QUANTILE_REACH
+    room = np.maximum(-special.ndtri(0.5 / (rows + 1)) - reach, 0)  # up to the last row
+    middle = np.clip(special.ndtri(level), -room, room)
+    return special.ndtr([middle - reach, middle + reach])
+
+
+def effective_rows(problem: Problem, codes: Array) -> Array:
+    """For each code, the number of equal rows that are worth as much as its own."""
+    squares = np.bincount(codes, problem.weights * problem.prior_weights)
+    return np.bincount(codes, problem.weights) ** 2 / np.where(squares > 0, squares, 1.0)
 
 
 class Density:
@@ -47,6 +65,7 @@ class Density:
         self._least = max(1e-6 * spread, rounding)  # noise that the solvers can still resolve
         # Where the fit is level, rounding must not rank its rows.
         self._mean = np.rint((mean - mean.min()) / self._least) * self._least
+        self._groupings = problem.groupings.listed(False) if problem.groupings else []
 
     def _typical(self, residuals: Array, least: float) -> float:
         """The median size of those that are above the least."""
@@ -88,6 +107,8 @@ class Density:
         losses = pinball((inside + left_out) / scales, level) + 1e-9
         most = tuned.FAR_SIZE * quantiles_of(losses, [1 - min(level, 1 - level) / 2], problem)
         scales = scales * self._relative(np.minimum(losses, most), tuned.LEVEL_RANGE)
+        for grouping in self._groupings:
+            scales = scales * self._by_group((inside + left_out) / scales, level, grouping.codes)
         outside = (inside + left_out) / scales
         centre, spread = self._centre_and_spread(outside, level)
         share_of_df = max(used, 1.0) / problem.nobs
@@ -112,9 +133,25 @@ class Density:
 
     def _centre_and_spread(self, values: Array, level: float) -> tuple[float, float]:
         """Their quantile, and the sd of the normal law that is as dense around there."""
-        normal, reach = special.ndtri(level), tuned.QUANTILE_REACH
-        room = max(-special.ndtri(0.5 / (self.problem.nobs + 1)) - reach, 0)  # up to the last row
-        middle = np.clip(normal, -room, room)
-        levels = special.ndtr([middle - reach, normal, middle + reach])
-        low, centre, high = quantiles_of(values, levels, self.problem)
-        return centre, (high - low) / (2 * reach)
+        levels = [level, *_window(level, self.problem.nobs)]
+        centre, low, high = quantiles_of(values, levels, self.problem)
+        return centre, (high - low) / (2 * tuned.QUANTILE_REACH)
+
+    def _by_group(self, values: Array, level: float, codes: Array) -> Array:
+        """The spread (n,) of each row's group around its quantile, over that of all the rows.
+
+        The log of a gap that holds k rows has variance 1 / k, by which the ratio is shrunk.
+        """
+        problem, rows = self.problem, effective_rows(self.problem, codes)
+        windows, least = _window(level, rows), 2 * tuned.QUANTILE_REACH * tuned.LEAST_SPREAD
+        between, moves = rows * (windows[1] - windows[0]), np.zeros(len(rows))
+        pooled = np.maximum(np.ptp(quantiles_of(values, windows, problem), axis=0), least)
+        members = np.split(np.argsort(codes), np.cumsum(np.bincount(codes)))
+        weights, own = problem.weights, problem.prior_weights
+        for k in np.flatnonzero(between >= tuned.LEAST_TAIL):
+            at = members[k]
+            gap = np.ptp(_quantiles(values[at], windows[:, k], weights[at], own[at]))
+            move = np.log(max(gap, least) / pooled[k])
+            doubt = (1 if move > 0 else tuned.NARROWING_BAR) / between[k]
+            moves[k] = move - doubt / move if move**2 > doubt else 0.0
+        return np.clip(np.exp(moves), 1 / tuned.LEVEL_RANGE, tuned.SCALE_RANGE)[codes]

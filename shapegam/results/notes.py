@@ -43,7 +43,7 @@ _OVERLAP = """{}({}) has its shape, but predictions need not, since {} changes w
     For a shaped curve in each group, write by=."""
 _DOMINANT = """{} the fit: far from the other rows' pattern, and with more pull than they can
     balance. Check for a typing error or a code for missing, and compare a fit without.{}"""
-_MEDIAN = """ The median is a fit that no such response can steer: family='quantile'."""
+_MEDIAN = """ The median resists such a response, unless few rows lie near it: family='quantile'."""
 _LEAK = """The fit is nearly perfect, and {0!r} gives it almost alone. If that column was derived
     from the response, leave it out with - `{0}`."""
 _FAR_CODE = """{} is {}, far from its other values. If that is a code, it bends the curve: write
@@ -135,7 +135,13 @@ def _choice_notes(frame: Frame, model: Model, choice: Choice) -> Iterator[Note]:
         why = stand_ins[0] if stand_ins else f"within time_limit={options.time_limit:g} s"
         text = f"The pattern was not proven optimal {why}. It is the best found, with a gap of "
         yield errors.ConvergenceWarning, f"{text}{choice.gap:.2%}."
-    for j in choice.misfits:
+    misfits = list(choice.misfits)
+    free = [j for j in misfits if choice.pattern[j] == "s"]
+    if model.loss.quantiles and len(free) > 1:  # each level would repeat the note
+        why = "a free curve fits each clearly better than any of its shapes"
+        yield None, f"{listing(labels[j] for j in free)} are fitted as s(): {why}."
+        misfits = [j for j in misfits if j not in free]
+    for j in misfits:
         menu = ", ".join(model.spec.terms[j].menu)
         why = f"a free curve fits it clearly better than any of {menu}"
         if (shape := choice.pattern[j]) == "s":
