@@ -62,11 +62,12 @@ def _smooth_twin(term: Term) -> Term:
     return replace(term.candidate(coarse=True) or term, smooth=True, may_escape=False)
 
 
-def _own_parts(model: SmoothModel, residuals: Array) -> Array:
-    """What each row adds to its own fit, where many coefficients rest on a few rows each.
+def _guide(model: SmoothModel, eta: Array, residuals: Array) -> Array:
+    """The mean fit, as far as the spread may follow it.
 
-    Under skewed noise that makes the spread seem to grow with the fit, by up to a chi-square of 1
-    for each df. Elsewhere it must stay in: rows that share a fit would be ranked by their response.
+    Under skewed noise, a row's own part in its fit makes the spread seem to grow with the fit. It
+    is taken out where many coefficients rest on few rows each. Elsewhere that would rank rows that
+    share a fit by their response, so it stays, and the fit is a guide only if it drowns that part.
     """
     problem = model.smoothed.program.problem
     share = problem.prior_weights / problem.total_weight
@@ -78,7 +79,11 @@ def _own_parts(model: SmoothModel, residuals: Array) -> Array:
         own += small * problem.prior_weights * factor.sizes**2 / mass
     if problem.copies @ (leverage * thin) > tuned.SCALE_BAR:
         own = np.where(thin, leverage - share, own)
-    return residuals * own / np.maximum(1 - own, tuned.LEAST_RETAINED)
+    guide = eta - residuals * own / np.maximum(1 - own, tuned.LEAST_RETAINED)
+    # The df that stay add up to df x noise / sqrt(n x signal) to a score of sd sqrt(noise).
+    stay = problem.copies @ (leverage - share - own)
+    signal, noise = (np.cov(v, aweights=problem.weights, ddof=0) for v in (guide, residuals))
+    return guide * (stay**2 * noise <= problem.nobs * signal)
 
 
 class Levels:
@@ -95,6 +100,8 @@ class Levels:
                 f"solver={options.solver!r} fits a quantile only as the exact linear program. Add "
                 "smooth=False, or use solver='native'."
             )
+        listed = problem.groupings.listed(False) if problem.groupings else []
+        self._groups = [grouping.codes for grouping in listed]
         # The pilot: least squares without the wildest responses, then medians.
         options = replace(options, alpha=None, most_pairs=0)
         state, guide = self._mean_fit(options)
@@ -114,11 +121,13 @@ class Levels:
         shift = quantiles_of(residuals, [level], self._problem) * self._scales
         state = replace(self._centre, eta=self._centre.eta + shift)
         for count in range(tuned.QUANTILE_ROUNDS):
-            last = self._round(level, state, self._options)
+            # Tests use the first round, and would reject too often on each group's own spread.
+            last = self._round(level, state, self._options, by_group=count > 0)
             if not count or self._options.most_pairs:  # which may differ from round to round
                 first = last.working, last.estimate
             moved, state = last.working.weights @ (last.state.eta - state.eta)[0] ** 2, last.state
-            if moved < tuned.SETTLED_QUANTILE * max(state.used, 1.0):
+            settled = moved < tuned.SETTLED_QUANTILE * max(state.used, 1.0)
+            if settled and (count or not self._groups):
                 break
         if last.local.tied:  # whatever trend is left is far smaller than the ties' spacing
             last.estimate.opposed, last.estimate.opposed_arguments = {}, {}
@@ -149,7 +158,7 @@ class Levels:
         rest = np.clip(rest, 2 * low - high, 2 * high - low)
         model = self._learn(replace(problem, y=problem.offset + rest), options)[1]
         eta = model.smoothed.solution.eta + model.rebased.problem.offset - problem.offset
-        return _State.of(model, eta, rest - eta[0]), eta - _own_parts(model, rest - eta[0])
+        return _State.of(model, eta, rest - eta[0]), _guide(model, eta, rest - eta[0])
 
     def _learn(self, working: Problem, options: Options) -> tuple[Estimate, SmoothModel]:
         estimate = self._fit(working, replace(options, solver="native"))
@@ -164,9 +173,11 @@ class Levels:
         weights, dispersions = worth * problem.weights * density, worth * variances / density
         return replace(problem, y=link + pulls, weights=weights, dispersions=dispersions)
 
-    def _round(self, level: float, state: _State, options: Options) -> _Round:
-        problem = self._problem
-        local = self._density.at(level, state.eta, state.left_out, self._scales, state.used)
+    def _round(
+        self, level: float, state: _State, options: Options, by_group: bool = False
+    ) -> _Round:
+        problem, groups = self._problem, self._groups if by_group else []
+        local = self._density.at(level, state.eta, state.left_out, self._scales, state.used, groups)
         if options.cov_type == "nonrobust":  # the same noise in every row
             even = np.full(problem.n, np.average(local.blur.density, weights=problem.weights))
             local = replace(local, blur=replace(local.blur, density=even))

@@ -65,7 +65,6 @@ class Density:
         self._least = max(1e-6 * spread, rounding)  # noise that the solvers can still resolve
         # Where the fit is level, rounding must not rank its rows.
         self._mean = np.rint((mean - mean.min()) / self._least) * self._least
-        self._groupings = problem.groupings.listed(False) if problem.groupings else []
 
     def _typical(self, residuals: Array, least: float) -> float:
         """The median size of those that are above the least."""
@@ -95,11 +94,20 @@ class Density:
             scales = relative * self._typical(residuals / relative, self._least)
         return scales
 
-    def at(self, level: float, eta: Array, left_out: Array, scales: Array, used: float) -> Local:
+    def at(
+        self,
+        level: float,
+        eta: Array,
+        left_out: Array,
+        scales: Array,
+        used: float,
+        groups: list[Array],
+    ) -> Local:
         """Around a fit of `used` df, whose residuals would grow by `left_out` without their rows.
 
         Smoothing pushes a quantile outwards, and fitting pulls it inwards. So the loss takes the
         level at which the rows, each left out in turn, have the share below that was asked for.
+        Each of `groups` has the rows' codes in a factor, whose levels may have their own spread.
         """
         problem, inside = self.problem, self._rest - eta[0]
         share, variance = problem.weights / problem.total_weight, level * (1 - level)
@@ -107,8 +115,8 @@ class Density:
         losses = pinball((inside + left_out) / scales, level) + 1e-9
         most = tuned.FAR_SIZE * quantiles_of(losses, [1 - min(level, 1 - level) / 2], problem)
         scales = scales * self._relative(np.minimum(losses, most), tuned.LEVEL_RANGE)
-        for grouping in self._groupings:
-            scales = scales * self._by_group((inside + left_out) / scales, level, grouping.codes)
+        for codes in groups:
+            scales = scales * self._by_group((inside + left_out) / scales, level, codes)
         outside = (inside + left_out) / scales
         centre, spread = self._centre_and_spread(outside, level)
         share_of_df = max(used, 1.0) / problem.nobs
