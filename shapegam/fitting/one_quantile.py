@@ -16,7 +16,7 @@ from shapegam.errors import InputError
 from shapegam.fitting.estimate import Estimate, Level, Options
 from shapegam.fitting.pairs import with_pairs
 from shapegam.fitting.smooth_model import SmoothModel, with_pattern
-from shapegam.losses.quantile import Blur, Tethered
+from shapegam.losses.quantile import Blur, Tethered, pinball
 from shapegam.noise.density import Density, Local, quantiles_of
 from shapegam.solvers.irls import Working
 from shapegam.solvers.native import Solver
@@ -27,6 +27,7 @@ from shapegam.terms.base import Term
 
 Fitter = Callable[[Problem, Options], Estimate]
 _FAR = 1e4  # bandwidths, beyond which a response would only drown the others' loss in rounding
+_PARTS = 16  # of the rows; the ranks of a fit run between its octiles, so they span a smaller part
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,30 @@ def _smooth_twin(term: Term) -> Term:
     return replace(term.candidate(coarse=True) or term, smooth=True, may_escape=False)
 
 
+def _guide(model: SmoothModel, eta: Array, residuals: Array) -> Array:
+    """The mean fit, as far as the spread may follow it.
+
+    Under skewed noise, a row's own part in its fit makes the spread seem to grow with the fit. It
+    is taken out where many coefficients rest on few rows each. Elsewhere that would rank rows that
+    share a fit by their response, so it stays, and the fit is a guide only if it drowns that part.
+    """
+    problem = model.smoothed.program.problem
+    share = problem.prior_weights / problem.total_weight
+    leverage = 1 - model.information.noise.row_retained
+    thin, own = leverage > _PARTS * share, np.zeros(problem.n)
+    for factor in problem.random:  # however far they are shrunk, ranks tell its levels apart
+        small = factor.sums(problem.weights, 0)[factor.codes] * _PARTS < problem.total_weight
+        mass = factor.sums(problem.weights, 2)[factor.codes] + factor.ridge
+        own += small * problem.prior_weights * factor.sizes**2 / mass
+    if problem.copies @ (leverage * thin) > tuned.SCALE_BAR:
+        own = np.where(thin, leverage - share, own)
+    guide = eta - residuals * own / np.maximum(1 - own, tuned.LEAST_RETAINED)
+    # The df that stay add up to df x noise / sqrt(n x signal) to a score of sd sqrt(noise).
+    stay = problem.copies @ (leverage - share - own)
+    signal, noise = (np.cov(v, aweights=problem.weights, ddof=0) for v in (guide, residuals))
+    return guide * (stay**2 * noise <= problem.nobs * signal)
+
+
 class Levels:
     """Fits any level of a least-squares problem's response, from one pilot for them all."""
 
@@ -75,6 +100,8 @@ class Levels:
                 f"solver={options.solver!r} fits a quantile only as the exact linear program. Add "
                 "smooth=False, or use solver='native'."
             )
+        listed = problem.groupings.listed(False) if problem.groupings else []
+        self._groups = [grouping.codes for grouping in listed]
         # The pilot: least squares without the wildest responses, then medians.
         options = replace(options, alpha=None, most_pairs=0)
         state, guide = self._mean_fit(options)
@@ -94,33 +121,44 @@ class Levels:
         shift = quantiles_of(residuals, [level], self._problem) * self._scales
         state = replace(self._centre, eta=self._centre.eta + shift)
         for count in range(tuned.QUANTILE_ROUNDS):
-            last = self._round(level, state, self._options)
+            # Tests use the first round, and would reject too often on each group's own spread.
+            last = self._round(level, state, self._options, by_group=count > 0)
             if not count or self._options.most_pairs:  # which may differ from round to round
                 first = last.working, last.estimate
             moved, state = last.working.weights @ (last.state.eta - state.eta)[0] ** 2, last.state
-            if moved < tuned.SETTLED_QUANTILE * max(state.used, 1.0):
+            settled = moved < tuned.SETTLED_QUANTILE * max(state.used, 1.0)
+            if settled and (count or not self._groups):
                 break
         if last.local.tied:  # whatever trend is left is far smaller than the ties' spacing
             last.estimate.opposed, last.estimate.opposed_arguments = {}, {}
+        flat = self._on_heap(level, last) if last.local.tied else None
+        last = flat or last
         found = self._exactly(level, last) if self.exact else (last.working, last.estimate)
-        return Level(*found, last.local.df, first)
+        return Level(*found, last.local.df, first, flat is not None)
+
+    def _on_heap(self, level: float, last: _Round) -> _Round | None:
+        """The constant fit, if it has no more loss. Any effects then came of the smoothing."""
+        problem, rest = self._problem, self._rest
+        heap = np.quantile(rest, level, weights=problem.weights, method="inverted_cdf")
+        gains = pinball(rest - heap, level) - pinball(rest - last.state.eta[0], level)
+        if not problem.has_intercept or problem.weights @ gains > 0:
+            return None
+        working = replace(last.working, y=problem.offset + heap, terms=problem.terms)
+        options = replace(self._options, cov_type=self._options.cov_type or "weighted")
+        estimate, model = self._learn(working, options)
+        return replace(last, working=working, model=model, estimate=estimate)
 
     def _residuals(self, state: _State) -> Array:
         return self._rest - state.eta[0] + state.left_out
 
     def _mean_fit(self, options: Options) -> tuple[_State, Array]:
-        """The fit, and each row's without its own part in all but the overall level.
-
-        Under skewed noise, that part would make the spread seem to grow with the fit.
-        """
+        """The fit, and a guide to the spread made from it."""
         problem, rest = self._problem, self._rest
         low, high = quantiles_of(rest, [tuned.PILOT_TAIL, 1 - tuned.PILOT_TAIL], problem)
         rest = np.clip(rest, 2 * low - high, 2 * high - low)
         model = self._learn(replace(problem, y=problem.offset + rest), options)[1]
         eta = model.smoothed.solution.eta + model.rebased.problem.offset - problem.offset
-        state, own = _State.of(model, eta, rest - eta[0]), problem.prior_weights
-        level = (rest - eta[0]) * own / np.maximum(problem.total_weight - own, own)
-        return state, eta - state.left_out + level
+        return _State.of(model, eta, rest - eta[0]), _guide(model, eta, rest - eta[0])
 
     def _learn(self, working: Problem, options: Options) -> tuple[Estimate, SmoothModel]:
         estimate = self._fit(working, replace(options, solver="native"))
@@ -135,9 +173,11 @@ class Levels:
         weights, dispersions = worth * problem.weights * density, worth * variances / density
         return replace(problem, y=link + pulls, weights=weights, dispersions=dispersions)
 
-    def _round(self, level: float, state: _State, options: Options) -> _Round:
-        problem = self._problem
-        local = self._density.at(level, state.eta, state.left_out, self._scales, state.used)
+    def _round(
+        self, level: float, state: _State, options: Options, by_group: bool = False
+    ) -> _Round:
+        problem, groups = self._problem, self._groups if by_group else []
+        local = self._density.at(level, state.eta, state.left_out, self._scales, state.used, groups)
         if options.cov_type == "nonrobust":  # the same noise in every row
             even = np.full(problem.n, np.average(local.blur.density, weights=problem.weights))
             local = replace(local, blur=replace(local.blur, density=even))
@@ -150,12 +190,14 @@ class Levels:
         link = solution.eta + model.rebased.problem.offset
         if estimate.smooth_model is not None:  # else a joint term has been given its shape since
             effects = dict(zip(model.numbers, solution.effects, strict=True))
+            # Through every row, the loss has no width left in which Newton's method could settle.
+            through = np.abs(problem.y - link).max() <= tuned.NO_RESIDUAL * np.ptp(problem.y)
             estimate = replace(
                 estimate,
                 beta=model.rebased.coefficients(solution.beta),
                 effects=tuple(effects.get(j, own) for j, own in enumerate(estimate.effects)),
                 eta=link,
-                converged=estimate.converged and solution.converged,
+                converged=estimate.converged and (solution.converged or bool(through)),
                 violation=solution.violation,
             )
         state = _State.of(model, link - problem.offset, blur.pull(problem.y - link)[0])
