@@ -2,7 +2,7 @@
 
 python benchmarks/partitioned.py [large] [agreement]
 
-`large` writes about 4 GB to a temporary folder.
+`large` writes about 6 GB to a temporary folder.
 """
 
 import os
@@ -22,7 +22,7 @@ from harness import print_table
 
 import shapegam as sg
 
-PART, PARTS, WORKER_MEMORY = 200_000, 320, 512 * 2**20
+PART, PARTS, WORKER_MEMORY = 200_000, 500, 768 * 2**20
 SCORES = "bonus", "income", "mileage", "tenure"
 FORMULA = "claims ~ auto(age) + inc(power) + s(density) + region + offset(log(exposure)) + "
 FORMULA += " + ".join(SCORES)
@@ -85,6 +85,7 @@ def run(files, workers, kill_after=None):
 
 
 def large():
+    """A twentieth of the files on one worker, on two, and with one killed; then all on two."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder) / f"{number:04}.parquet" for number in range(PARTS)]
         for number, file in enumerate(files):
@@ -93,11 +94,12 @@ def large():
             )
         size = sum(file.stat().st_size for file in files)
         print(f"{size / 2**20:,.0f} MB: {size / 2 / WORKER_MEMORY:.1f} times two workers' memory\n")
-        rows = [run(files[: PARTS // 10], 2)[1], run(files, 1)[1]]
-        model, row = run(files, 2)
-        again, last = run(files, 2, row["seconds"] / 2)
-    print_table([*rows, row, last])
-    print(f"Largest change after the kill: {(again.coef() - model.coef()).abs().max():.2g}\n")
+        some = files[: PARTS // 20]
+        (_, alone), (model, row) = run(some, 1), run(some, 2)
+        again, killed = run(some, 2, row["seconds"] / 2)
+        change = (again.coef() - model.coef()).abs().max()
+        print(f"Largest change after the kill: {change:.2g}\n")
+        print_table([alone, row, killed, run(files, 2)[1]])
 
 
 def agreement():
