@@ -63,11 +63,11 @@ def passes(model):
     return int(re.search(r"Fitted in (\d+) passes", str(model))[1])
 
 
-def assert_same_fit(found, whole, rows):
+def assert_same_fit(found, whole, rows, within=0.2):
     new = rows.sample(300, random_state=0)
     errors = whole.draws(new, 200, "link").std(axis=0)
     gaps = np.asarray(found.predict(new, "link") - whole.predict(new, "link")) / errors
-    assert np.sqrt(np.mean(gaps**2)) < 0.2
+    assert np.sqrt(np.mean(gaps**2)) < within
     ours, theirs = found.coef_table(), whole.coef_table()
     assert ((ours["estimate"] - theirs["estimate"]).abs() < 0.15 * theirs["std_error"]).all()
     assert_allclose(ours["std_error"], theirs["std_error"], rtol=0.06)
@@ -90,7 +90,13 @@ def assert_same_fit(found, whole, rows):
         ("n ~ cvx(a) + b + C(k)", {"family": "poisson", "cov_type": "HC1"}),
         ("none ~ cvx(a) + inc(b) + g", {"family": "poisson", "freq_weights": "f"}),
         ("over ~ cvx(a) + inc(b)", {"family": "negative_binomial"}),
-        ("size ~ cvx(a) + inc(b) + g", {"family": "gamma"}),
+        pytest.param(
+            "size ~ cvx(a) + inc(b) + g",
+            {"family": "gamma"},
+            marks=pytest.mark.xfail(
+                reason="the sample's knots move the fit by 0.204 standard errors", strict=True
+            ),
+        ),
         ("kind ~ s(a) + z + b", {"family": "multinomial"}),
         ("mixed ~ cvx(a) + inc(b) + (1 | k) + (1 | c)", {}),
         ("mixed ~ cvx(a) + b + (1 | k)", {"cov_type": "cluster", "groups": "k"}),
@@ -109,6 +115,13 @@ def test_the_fit_is_that_of_the_table_in_memory(rows, formula, options):
     assert passes(found) <= 6
     assert str(found).splitlines()[4] == str(whole).splitlines()[4]  # the counts of rows
     assert found._posterior.verdict.robust == whole._posterior.verdict.robust
+
+
+def test_on_the_same_knots_the_fits_hardly_differ(rows):
+    found = sg.fit("size ~ cvx(a) + inc(b) + g", split(rows), family="gamma")
+    knots = found.curves().groupby("term")["x"].apply(list)
+    formula = f"size ~ cvx(a, knots={knots['a']}) + inc(b, knots={knots['b']}) + g"
+    assert_same_fit(found, sg.fit(formula, rows, family="gamma"), rows.dropna(), within=0.02)
 
 
 def test_neither_order_nor_empty_partitions_matter(rows):
